@@ -1,0 +1,1 @@
+"""Trajectories, spaces, returns, windows, scaling and bins. No file is read here."""

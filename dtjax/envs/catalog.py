@@ -1,0 +1,102 @@
+"""Environments by id: what is registered, which have a JAX form, and their reference returns."""
+
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+
+from dtjax.base import Environment
+from dtjax.data.trajectories import Task
+from dtjax.envs.classic import pendulum
+from dtjax.envs.grids import KeyDoor, Maze
+from dtjax.errors import DtjaxError, first_line, require
+
+# The returns that D4RL scores as 0 and 100.
+D4RL_REFERENCES = {
+    "Hopper": (-20.272305, 3234.3),
+    "Walker2d": (1.629008, 4592.3),
+    "HalfCheetah": (-280.178953, 12135.0),
+    "Ant": (-325.6, 3879.7),
+}
+_BUILT_IN: dict[str, Callable[..., Any]] = {"dtjax/KeyDoor-v0": KeyDoor, "dtjax/Maze-v0": Maze}
+_POINT_MAZE_LIMITS = {"UMaze": 300, "Medium": 600, "Large": 800}  # as in Gymnasium-Robotics
+
+
+def d4rl_task(robot: str) -> Task:
+    return Task(f"dtjax/D4RL{robot}-v0", reference=D4RL_REFERENCES[robot])
+
+
+_MJX_IDS = {
+    env_id
+    for robot in ("Hopper", "Walker2d", "HalfCheetah")
+    for env_id in (f"{robot}-v5", d4rl_task(robot).id)
+}
+
+
+def register_environments() -> None:
+    for robot in D4RL_REFERENCES:
+        gymnasium.register(d4rl_task(robot).id, f"dtjax.envs.d4rl:{robot}", max_episode_steps=1000)
+    for env_id, build in _BUILT_IN.items():
+        adapter = "dtjax.envs.adapters:AsGymnasium"
+        gymnasium.register(env_id, adapter, kwargs={"env": env_id}, max_episode_steps=build.max_steps)
+    for layout, limit in _POINT_MAZE_LIMITS.items():
+        gymnasium.register(
+            f"dtjax/PointMaze{layout}-v0",
+            "dtjax.envs.point_maze:PointMaze",
+            kwargs={"layout": layout},
+            max_episode_steps=limit,
+        )
+
+
+def as_task(env: str | Task) -> Task:
+    """A typed id may name a module to import, as `module:Env-v0`. A stored one never does."""
+    if isinstance(env, Task):
+        return env
+    module, _, env_id = env.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            raise DtjaxError(f"Cannot import '{module}' for {env}: {first_line(error)}.") from error
+    known = {task.id: task for task in map(d4rl_task, D4RL_REFERENCES)}
+    return known.get(env_id, Task(env_id))
+
+
+def make(task: Task, **options: Any) -> gymnasium.Env[Any, Any]:
+    if task.id not in gymnasium.registry:
+        for package in ("gymnasium_robotics", "ale_py"):  # these register ids when imported
+            if importlib.util.find_spec(package):
+                importlib.import_module(package)
+    if task.id not in gymnasium.registry:
+        raise DtjaxError(
+            f"No environment is registered as '{task.id}'; check the id and its version, "
+            "or name the module that registers it, as in --env my_package:MyEnv-v0."
+        )
+    if task.id.startswith("dtjax/D4RL"):
+        require("mujoco", "mujoco")
+    if task.id.startswith("dtjax/PointMaze"):
+        require("gymnasium_robotics", "mazes")
+    try:
+        return gymnasium.make(task.id, disable_env_checker=True, **(task.options | options))
+    except (gymnasium.error.Error, ImportError, TypeError, OSError) as error:
+        raise DtjaxError(f"Cannot build {task.id}: {first_line(error)}.") from error
+
+
+def built_in(env_id: str, **options: Any) -> Environment:
+    return _BUILT_IN[env_id](**options)
+
+
+def jax_form(task: Task, with_mjx: bool) -> Environment | None:
+    """The same task in pure JAX, if there is one."""
+    if task.id in _BUILT_IN:
+        return built_in(task.id, **task.options)
+    if task.options:
+        return None
+    if task.id == "Pendulum-v1":
+        return pendulum()
+    if task.id in _MJX_IDS and with_mjx:
+        from dtjax.envs.mjx import locomotion
+
+        return locomotion(task.id)
+    return None

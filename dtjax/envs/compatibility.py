@@ -1,0 +1,42 @@
+"""Whether a policy can act in an environment."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dtjax.data.spaces import Field, Space
+from dtjax.errors import DtjaxError
+
+
+def check_spaces(observations: Space, actions: Space, env: Any, owner: str, env_name: str) -> None:
+    """The environment may offer more observation fields than were logged."""
+    offered, accepted = map(Space.from_gymnasium, (env.observation_space, env.action_space))
+    by_path = {field.path: field for field in offered.fields}
+    sees = all(_same_size(field, by_path.get(field.path)) for field in observations.fields)
+    if not (sees and len(accepted.fields) == 1 and _fits(actions.fields[0], accepted.fields[0])):
+        raise DtjaxError(
+            f"{owner} has observations {observations} and actions {actions}, but {env_name} has "
+            f"observations {offered} and actions {accepted}; choose the environment that the "
+            "data came from."
+        )
+
+
+def _same_size(ours: Field, theirs: Field | None) -> bool:
+    if theirs is None or "image" in (ours.kind, theirs.kind):
+        return theirs is not None and (ours.kind, ours.shape) == (theirs.kind, theirs.shape)
+    return math.prod(ours.shape) == math.prod(theirs.shape)
+
+
+def _fits(ours: Field, theirs: Field) -> bool:
+    if ours.path != theirs.path or not _same_size(ours, theirs):
+        return False
+    if ours.kind == "box":
+        return theirs.kind == "box"
+    return bool(np.all(np.less_equal(theirs.low, ours.low) & np.less_equal(ours.high, theirs.high)))
+
+
+def into_space(action: Any, space: Any) -> Any:
+    """An action in the shape and bounds of a Gymnasium space. Works on numpy and JAX arrays."""
+    action = action.reshape(space.shape)
+    return action.clip(space.low, space.high) if hasattr(space, "low") else action

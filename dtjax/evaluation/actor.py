@@ -1,0 +1,113 @@
+"""A policy in the user's own control loop."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from dtjax import hardware
+from dtjax.base import Policy, Tree
+from dtjax.data.spaces import Field
+from dtjax.errors import DtjaxError
+from dtjax.evaluation.step import Inputs, blank, decide, decide_many, episode_seeds
+
+
+class Actor:
+    """Raw observations in, valid actions out; it keeps the history.
+
+    With `num_envs`, observations, rewards and actions have a leading axis of that size. Episodes
+    take the seeds `seed`, `seed + 1`, ... as they begin, just as in `evaluate`.
+    """
+
+    def __init__(self, policy: Policy, num_envs: int | None = None, seed: int = 0) -> None:
+        if isinstance(policy, Sequence) or not hasattr(policy, "act"):
+            raise DtjaxError("An Actor takes one policy, as from agent.policy(seed=0).")
+        self._batch = () if num_envs is None else (num_envs,)
+        self._space, self._next_seed = policy.observation_space, seed + (num_envs or 1)
+        self._seeds = episode_seeds(seed, 1 if num_envs is None else num_envs).reshape(self._batch)
+        states, inputs = blank(policy, self._batch)
+        self._steps, self._info = inputs.step, None
+        # Plain lists of arrays are the cheapest to pass, and the call's overhead shows in DT.
+        weights, policy_shape = jax.tree.flatten(policy)
+        self._weights = jax.device_put(weights)
+        self._state, state_shape = jax.tree.flatten(jax.device_put(states))
+
+        def step(weights: list[Tree], state: list[Tree], inputs: Tree) -> Tree:
+            function = decide_many if self._batch else decide
+            arguments = policy_shape.unflatten(weights), state_shape.unflatten(state), Inputs(*inputs)
+            action, after, info = function(*arguments)
+            return action, jax.tree.leaves(after), info
+
+        self._step = hardware.jit(step, small=policy.working_bytes < hardware.SMALL_PROGRAM_BYTES)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], num_envs: int | None = None, seed: int = 0) -> Self:
+        """Runs what `dtjax export` wrote. Flax is not needed."""
+        from dtjax.evaluation.exported import read_export
+
+        return cls(read_export(path), num_envs, seed)
+
+    def warm_up(self) -> Self:
+        """Compiles now, so that no later step does. The history is untouched."""
+        zeros = self._space.zeros(self._batch), np.zeros(self._batch, np.float32)
+        jax.block_until_ready(self._step(self._weights, self._state, (*zeros, self._seeds, self._steps)))
+        return self
+
+    def reset(self, which: Any = None) -> None:
+        """Forgets the history of all environments, or of those given by index or by a mask."""
+        chosen = np.zeros(self._steps.size, bool)
+        try:
+            chosen[slice(None) if which is None else which] = True
+        except IndexError as error:
+            raise DtjaxError(f"Cannot reset {which!r} among {chosen.size} environments.") from error
+        begun = chosen & (self._steps.ravel() > 0)
+        seeds = np.where(begun, self._next_seed + np.cumsum(begun) - 1, self._seeds.ravel())
+        self._seeds = seeds.astype(np.uint32).reshape(self._batch)
+        self._steps = np.where(chosen.reshape(self._batch), np.int32(0), self._steps)
+        self._next_seed += int(begun.sum())
+
+    def act(self, observation: Any, reward: Any = 0.0) -> Any:
+        """`reward` is the previous step's. Bad input raises, and leaves the history as it was."""
+        fields = zip(self._space.fields, self._space.leaves(observation), strict=True)
+        leaves = [self._checked(leaf, field, "observation") for field, leaf in fields]
+        if self._batch and np.ndim(reward) == 0:
+            reward = np.full(self._batch, reward)
+        inputs = leaves, self._checked(reward, _REWARD, "reward"), self._seeds, self._steps
+        action, self._state, self._info = self._step(self._weights, self._state, inputs)
+        self._steps = np.asarray(self._steps + 1)
+        return np.array(action)[()]
+
+    @property
+    def plan(self) -> Any:
+        """TT's best beam at its last replanning: states, actions, rewards and score. Else None."""
+        return jax.tree.map(np.array, self._info) if self._info else None
+
+    def _checked(self, value: Any, field: Field, what: str) -> np.ndarray:
+        """Our own copy of `value`, as the caller may reuse its buffer."""
+        shape = self._batch + field.shape
+        try:
+            array = np.array(value, np.float32 if field.kind != "image" else None)
+        except (TypeError, ValueError):
+            array = np.array(None)
+        if array.shape != shape and array.dtype != object and array.size == np.prod(shape):
+            # Axes of size one may come and go, but nothing is transposed or regrouped.
+            array = array.reshape(shape) if array.squeeze().shape == np.empty(shape).squeeze().shape else array
+        if array.dtype == object or array.shape != shape:
+            found = "is not numeric" if array.dtype == object else f"has the shape {array.shape}"
+            problem = f"{found}; pass numbers of shape {shape}"
+        elif field.kind == "image":
+            problem = "" if array.dtype == np.uint8 else f"is {array.dtype}; pass the image as uint8"
+        elif not np.isfinite(array).all():
+            problem = "holds NaN or infinity; pass finite numbers"
+        elif field.kind == "discrete" and (array != array.round()).any():
+            problem = f"is not a whole number; pass a value of {field}"
+        else:
+            problem = ""
+        if problem:
+            raise DtjaxError(f"The {' '.join(filter(None, [what, field.name]))} {problem}.")
+        return array.astype(field.dtype, copy=False)
+
+
+_REWARD = Field((), "box", ())

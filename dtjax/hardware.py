@@ -1,0 +1,55 @@
+"""What depends on the device: compiler options, memory, and how much work to run side by side."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import psutil
+
+# Small matrix products, as in acting, are faster in Eigen than in XLA's default CPU library.
+_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
+_SMALL_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+_CPU_CACHE_BYTES = 2 << 20
+SMALL_PROGRAM_BYTES = 4 << 20
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def host_memory() -> int:
+    return int(psutil.virtual_memory().total)
+
+
+def device_memory() -> int:
+    return int((jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", host_memory()))
+
+
+def side_by_side(working_bytes: int) -> int:
+    """How many episodes to decide on at once: what fits a CPU's cache or an accelerator's memory.
+
+    This never depends on the number of episodes, so neither does any episode's rounding.
+    """
+    budget, most = (_CPU_CACHE_BYTES, 32) if on_cpu() else (device_memory() // 8, 256)
+    return max(1, min(budget // working_bytes, most))
+
+
+@functools.cache
+def _compiler_options(small: bool) -> dict[str, Any]:
+    options = _WIDE_VECTORS | (_SMALL_PRODUCTS if small else {}) if on_cpu() else {}
+    try:
+        jax.jit(lambda: 0, compiler_options=options)()
+    except jax.errors.JaxRuntimeError:  # XLA may drop an option, and they only affect speed
+        return {}
+    return options
+
+
+def jit(function: Callable[..., Any], small: bool = False, **options: Any) -> Any:
+    """`jax.jit` for a whole program, tuned for the device. `small` programs have few rows."""
+    return jax.jit(function, compiler_options=_compiler_options(small), **options)

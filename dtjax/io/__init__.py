@@ -1,0 +1,1 @@
+"""Data readers, run folders, export and import."""

@@ -1,0 +1,1 @@
+"""The transformer block with its cache, and the networks built from it."""

@@ -1,0 +1,49 @@
+"""Embeds observations: a linear layer for vectors and a convolution stem per image."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, UInt8
+
+from dtjax.data.spaces import Flat
+from dtjax.nn.layers import Dense
+
+
+class ImageStem(nn.Module):
+    """DQN's stem for images of 64 pixels and more, and a finer one below that."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, image: UInt8[Array, "... height width channels"]) -> Float[Array, "... D"]:
+        batch, large = image.shape[:-3], min(image.shape[-3:-1]) >= 64
+        x = image.reshape(-1, *image.shape[-3:]).astype(jnp.float32) / 255
+        stages = [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if large else [(16, 3, 2), (32, 3, 2)]
+        for channels, size, stride in stages:
+            if not large:
+                x = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+            x = nn.relu(Dense(channels, gain=2**0.5)(_patches(x, size, stride)))
+        return Dense(self.width)(x.reshape(*batch, -1))
+
+
+def _patches(x: Array, size: int, stride: int) -> Array:
+    """Convolution as a matrix product: inside a scan, XLA's CPU convolution gradient is slow."""
+    if size % stride == 0 and stride > 1:  # folding each stride into channels leaves few slices
+        rows, columns = x.shape[1] // stride, x.shape[2] // stride
+        x = x[:, : rows * stride, : columns * stride].reshape(len(x), rows, stride, columns, -1)
+        x = x.swapaxes(2, 3).reshape(len(x), rows, columns, -1)
+        size, stride = size // stride, 1
+    rows, columns = (side - size + 1 for side in x.shape[1:3])
+    offsets = [(i, j) for i in range(size) for j in range(size)]
+    shifted = [x[:, i : i + rows : stride, j : j + columns : stride] for i, j in offsets]
+    return jnp.concatenate(shifted, axis=-1)
+
+
+class ObservationEncoder(nn.Module):
+    width: int
+
+    @nn.compact
+    def __call__(self, observation: Flat) -> Float[Array, "... D"]:
+        parts = [ImageStem(self.width)(image) for image in observation.images]
+        if observation.vector.shape[-1]:
+            parts.append(Dense(self.width, name="vector")(observation.vector))
+        return sum(parts[1:], parts[0])

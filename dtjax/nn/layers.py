@@ -1,0 +1,84 @@
+"""Small layers, written for what XLA compiles well."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from dtjax.base import Key
+
+
+def _mix(bits: Array) -> Array:
+    bits = bits * np.uint32(0x9E3779B1)
+    bits = (bits ^ (bits >> 15)) * np.uint32(0x85EBCA6B)
+    return (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
+
+
+class Dropout:
+    """Dropout for one forward pass; without a key it does nothing.
+
+    Masks are hashes of each element's index. They fuse into the neighbouring arithmetic, where
+    drawing from JAX's generator would take a fifth of a CPU training step.
+    """
+
+    def __init__(self, rate: float = 0.0, key: Key | None = None) -> None:
+        self._rate = rate
+        self._seed = jax.random.bits(key, dtype=jnp.uint32) if rate and key is not None else None
+
+    def __call__(self, x: Array) -> Array:
+        if self._seed is None:
+            return x
+        self._seed = _mix(self._seed + np.uint32(1))
+        index = jax.lax.iota(jnp.uint32, x.size).reshape(x.shape)
+        keep = _mix(index + self._seed) >= np.uint32(self._rate * 2**32)
+        return jnp.where(keep, x * (1 / (1 - self._rate)), 0)
+
+
+NO_DROPOUT = Dropout()
+
+
+class Dense(nn.Module):
+    """A linear layer that multiplies in `precision`. Weights and results are float32."""
+
+    features: int
+    precision: str = "float32"
+    gain: float = 1.0
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        inputs = x.shape[-1]
+        spread = self.gain / math.sqrt(max(inputs, 1))
+        kernel = self.param("kernel", nn.initializers.normal(spread), (inputs, self.features))
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        rows = x.reshape(math.prod(x.shape[:-1]), inputs).astype(self.precision)
+        y = jnp.dot(rows, kernel.astype(self.precision), preferred_element_type=jnp.float32)
+        return (y + bias).reshape(*x.shape[:-1], self.features)
+
+
+class LayerNorm(nn.Module):
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        width = x.shape[-1]
+        scale = self.param("scale", nn.initializers.ones, (width,))
+        bias = self.param("bias", nn.initializers.zeros, (width,))
+        centred = x - x.mean(axis=-1, keepdims=True)
+        variance = jnp.square(centred).mean(axis=-1, keepdims=True)
+        return centred * jax.lax.rsqrt(variance + 1e-5) * scale + bias
+
+
+class MLP(nn.Module):
+    hidden: Sequence[int]
+    outputs: int
+    normalise: bool = False
+
+    @nn.compact
+    def __call__(self, x: Any) -> Array:
+        for width in self.hidden:
+            x = Dense(width)(x)
+            x = nn.relu(LayerNorm()(x) if self.normalise else x)
+        return Dense(self.outputs, gain=0.1)(x)

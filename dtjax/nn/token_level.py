@@ -1,0 +1,113 @@
+"""The Trajectory Transformer as published: a GPT over one token per dimension.
+
+Attention is banded by step, and a step's tokens are the previous reward, the state, the action.
+While planning, the children of a beam share its cache: their action tokens lie side by side at
+its end, and a mask keeps each child from seeing its siblings.
+"""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from dtjax.data.windows import take, visible
+from dtjax.nn.layers import NO_DROPOUT, Dropout
+from dtjax.nn.trajectory import Logits, Outcome, TrajectoryNetwork, Window, previous, project
+from dtjax.nn.transformer import EVERY, Cache, Transformer, distances_between
+
+
+class Cursor(NamedTuple):
+    hidden: Float[Array, "B C D"]  # the output at the last token fed
+    cache: Cache  # `band - 1` whole steps, this step's reward and state, then [A, C] actions
+    age: Int[Array, " B"]
+    goal: Float[Array, "B 1 #D"]
+
+
+class TokenLevel(TrajectoryNetwork):
+    def setup(self) -> None:
+        super().setup()
+        shape = self.slots, self.bins, self.config.width
+        self.table = self.param("table", nn.initializers.normal(0.1), shape)
+        self.slot_embedding = self.param("slots", nn.initializers.normal(0.1), shape[::2])
+        self.transformer = Transformer(self.config, self.config.band * self.slots)
+
+    def __call__(self, window: Window, dropout: Dropout = NO_DROPOUT) -> Logits:
+        hidden, _ = self._whole(window, EVERY, dropout)
+        hidden = hidden.reshape(*window.tokens.shape, -1)
+        logits = jnp.einsum("btpd,pdv->pbtv", hidden[:, :, :-1], self.slot_kernel)
+        logits += self.slot_bias[:, None, None]
+        outcome = self.read_outcome(hidden[:, :, -1])
+        return Logits(logits[: self.states, :, 1:], logits[self.states :], outcome)
+
+    def prefill(self, window: Window, children: int) -> Cursor:
+        """The cursor at the state of the window's last step."""
+        hidden, cache = self._whole(window, np.s_[-1 - self.actions : -self.actions], NO_DROPOUT)
+        room = [(0, 0), (0, 0), (0, (children - 1) * self.actions), (0, 0)]
+        kept = self.config.band * self.slots
+        cache = jax.tree.map(lambda tokens: jnp.pad(tokens[:, :, -kept:], room), cache)
+        return Cursor(hidden, cache, window.age[:, -1], self.goal_input(window)[:, -1:])
+
+    def fork(self, cursor: Cursor, children: int) -> Cursor:
+        return cursor._replace(hidden=cursor.hidden.repeat(children, axis=1))
+
+    def slot_logits(self, cursor: Cursor, slot: Array) -> Float[Array, "B C V"]:
+        return project(cursor.hidden, self.slot_kernel[slot], self.slot_bias[slot])
+
+    def feed(self, cursor: Cursor, slot: Array | int, token: Int[Array, "B C"]) -> Cursor:
+        rows, (position, owner) = token.shape[1], self._layout(cursor)
+        here = self._past + (slot + 1) % self.slots
+        first_seen = self._past - self.slots * jnp.minimum(cursor.age, self.config.band)
+        mask = (position <= here) & (position >= first_seen[:, None, None])
+        mask &= (owner < 0) | (owner == np.arange(rows)[:, None])
+        offset = here + (here - self._shared) * (rows - 1)
+        x = self.table[slot, token] + self.slot_embedding[slot] + cursor.goal
+        distance = jnp.broadcast_to(here - position, (rows, len(position)))
+        hidden, cache = self.transformer(x, mask, distance, cursor.cache, offset)
+        return cursor._replace(hidden=hidden, cache=cache)
+
+    def outcome(self, cursor: Cursor) -> Outcome:
+        return self.read_outcome(cursor.hidden)
+
+    def select(self, cursor: Cursor, parent: Array, child: Array, reward: Array) -> Cursor:
+        """Keeps the given branches, and feeds their reward tokens."""
+        children, size = cursor.hidden.shape[1], cursor.cache[0].keys.shape[2]
+        place = np.arange(size) + self.slots  # the oldest step drops out
+        chosen = self._shared + (place - self._shared) * children + child[:, None]
+        source = jnp.where(place < self._shared, place, jnp.minimum(chosen, size - 1))
+        heads = np.arange(self.config.heads)[:, None]
+        rows = (parent[:, None, None] * len(heads) + heads) * size + source[:, None]
+        cache = jax.tree.map(lambda old: old.reshape(-1, old.shape[-1])[rows], cursor.cache)
+        age, goal = take((cursor.age + 1, cursor.goal), parent)
+        return self.feed(Cursor(cursor.hidden, cache, age, goal), self.slots - 1, reward[:, None])
+
+    def enter(self, cursor: Cursor, tokens: Int[Array, "B P"]) -> Cursor:
+        return cursor
+
+    @property
+    def _past(self) -> int:
+        return (self.config.band - 1) * self.slots
+
+    @property
+    def _shared(self) -> int:
+        return self._past + 1 + self.states
+
+    def _layout(self, cursor: Cursor) -> tuple[np.ndarray, np.ndarray]:
+        """Each cache entry's position in the sequence, and its child, or -1 if all share it."""
+        branched = cursor.cache[0].keys.shape[2] - self._shared
+        slot, child = np.divmod(np.arange(branched), branched // self.actions)
+        position = np.concatenate([np.arange(self._shared), self._shared + slot])
+        return position, np.concatenate([np.full(self._shared, -1), child])
+
+    def _whole(self, window: Window, read: slice, dropout: Dropout) -> tuple[Array, Cache]:
+        age, slots = window.age, self.slots
+        embedded = self.table[np.arange(slots), window.tokens]
+        reward = jnp.where(age[..., None, None] > 0, previous(embedded[:, :, -1:]), 0)
+        x = jnp.concatenate([reward, embedded[:, :, :-1]], axis=2)
+        x += jnp.roll(self.slot_embedding, 1, axis=0) + self.goal_input(window)[:, :, None]
+        x = x.reshape(len(x), -1, self.config.width)
+        distance = distances_between(x.shape[1])
+        mask = visible(age, self.config.band).repeat(slots, 1).repeat(slots, 2) & (distance >= 0)
+        return self.transformer(dropout(x), mask, distance, read=read, dropout=dropout)

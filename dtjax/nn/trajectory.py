@@ -1,0 +1,95 @@
+"""What the two Trajectory Transformer networks have in common.
+
+A step's tokens are its S state columns, its A action columns and its reward: P slots in all.
+The value and the ending are predicted with the reward but never fed back, so they cannot leak.
+"""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from dtjax.base import Tree
+from dtjax.nn.layers import Dense
+from dtjax.settings import TT
+
+
+class Window(NamedTuple):
+    tokens: Int[Array, "B T P"]
+    timestep: Int[Array, "B T"]  # negative before the episode
+    goal: Float[Array, "B T G"] | None = None
+
+    @property
+    def age(self) -> Int[Array, "B T"]:
+        """How many earlier steps of the same episode the window holds."""
+        return jnp.clip(self.timestep, 0, jnp.arange(self.timestep.shape[1]))
+
+
+class Outcome(NamedTuple):
+    """Logits of what follows from an action."""
+
+    reward: Float[Array, "... V"]
+    value: Float[Array, "... V"]
+    ending: Float[Array, "..."]
+
+
+class Logits(NamedTuple):
+    state: Float[Array, "S B T-1 V"]  # of every step but the first
+    action: Float[Array, "A B T V"]
+    outcome: Outcome
+
+
+class TrajectoryNetwork(nn.Module):
+    """`__call__` gives a window's `Logits`. The other methods give the same, one token at a time.
+
+    They pass a cursor, whose rows are [B, 1] at a state and [B, C] among C candidate actions:
+
+        prefill -> fork -> (slot_logits, feed) per action slot -> outcome
+        -> select -> (slot_logits, feed) per state slot -> enter -> fork -> ...
+    """
+
+    config: TT
+    states: int
+    actions: int
+    features: Tree  # [P, V, F], from `smooth_features`
+
+    @property
+    def slots(self) -> int:
+        return self.states + self.actions + 1
+
+    @property
+    def bins(self) -> int:
+        return int(self.features.shape[1])
+
+    def setup(self) -> None:
+        self.outcome_head = Dense(2 * self.bins + 1, self.config.precision, gain=0.1)
+        self.embed_goal = Dense(self.config.width)
+        self.slot_kernel = self.param(
+            "slot_kernel", nn.initializers.normal(0.02), (self.slots - 1, self.head_inputs, self.bins)
+        )
+        self.slot_bias = self.param("slot_bias", nn.initializers.zeros, (self.slots - 1, self.bins))
+
+    @property
+    def head_inputs(self) -> int:
+        return self.config.width
+
+    def read_outcome(self, hidden: Array) -> Outcome:
+        logits = self.outcome_head(hidden)
+        return Outcome(logits[..., : self.bins], logits[..., self.bins : -1], logits[..., -1])
+
+    def goal_input(self, window: Window) -> Float[Array, "B T #D"]:
+        if window.goal is None:
+            return jnp.zeros((*window.timestep.shape, 1))
+        return self.embed_goal(window.goal)
+
+
+def project(hidden: Array, kernel: Array, bias: Array | float = 0.0) -> Array:
+    """A product over the last axis, as one plain matrix product."""
+    rows = hidden.reshape(-1, hidden.shape[-1]) @ kernel + bias
+    return rows.reshape(*hidden.shape[:-1], -1)
+
+
+def previous(rows: Array) -> Array:
+    """Each step's predecessor in a window; the first step has none, and gets its own."""
+    return jnp.concatenate([rows[:, :1], rows[:, :-1]], axis=1)

@@ -1,0 +1,119 @@
+"""The one transformer that DT and both TT networks use."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from dtjax.nn.layers import NO_DROPOUT, Dense, Dropout, LayerNorm
+from dtjax.settings import Architecture
+
+EVERY = slice(None)
+_ACTIVATIONS = {"relu": nn.relu, "gelu": nn.gelu}
+
+
+class LayerCache(NamedTuple):
+    keys: Float[Array, "B heads K head_width"]
+    values: Float[Array, "B heads K head_width"]
+
+
+Cache = tuple[LayerCache, ...]
+
+
+def attend(queries: Array, cache: LayerCache, bias: Array, dropout: Dropout) -> Array:
+    """[B, heads, Q, head_width]. `bias` is added to the scores, and also masks."""
+    count = queries.shape[2]
+    if 1 < count <= 4:  # on CPU, a few matrix-vector products beat one tiny matrix product
+        parts = [slice(index, index + 1) for index in range(count)]
+        rows = [attend(queries[:, :, part], cache, bias[..., part, :], dropout) for part in parts]
+        return jnp.concatenate(rows, axis=2)
+    scores = jnp.einsum("bhqd,bhkd->bhqk", queries * queries.shape[-1] ** -0.5, cache.keys) + bias
+    return jnp.einsum("bhqk,bhkd->bhqd", dropout(jax.nn.softmax(scores)), cache.values)
+
+
+class Block(nn.Module):
+    """A pre-norm GPT block."""
+
+    shape: Architecture
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Float[Array, "B Q D"],
+        bias: Array,
+        cache: LayerCache | None,
+        offset: Array | int,
+        read: slice,
+        dropout: Dropout,
+    ) -> tuple[Array, LayerCache]:
+        width, heads, precision = self.shape.width, self.shape.heads, self.shape.precision
+        gain = (2 * self.shape.layers) ** -0.5
+
+        def by_head(name: str, tokens: Array) -> Array:
+            projected = Dense(width, precision, name=name)(tokens)
+            return projected.reshape(*tokens.shape[:2], heads, -1).swapaxes(1, 2)
+
+        normed = LayerNorm(name="attention_norm")(x)
+        fresh = LayerCache(by_head("key", normed), by_head("value", normed))
+        if cache is not None:
+            fresh = jax.tree.map(
+                lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, offset, 2),
+                cache,
+                fresh,
+            )
+        x = x[:, read]
+        mixed = attend(by_head("query", normed[:, read]), fresh, bias[..., read, :], dropout)
+        x += dropout(Dense(width, precision, gain, name="mix")(mixed.swapaxes(1, 2).reshape(x.shape)))
+        hidden = Dense(4 * width, precision, name="expand")(LayerNorm(name="mlp_norm")(x))
+        hidden = _ACTIVATIONS[self.shape.activation](hidden)
+        return x + dropout(Dense(width, precision, gain, name="contract")(hidden)), fresh
+
+
+class Transformer(nn.Module):
+    """Blocks with a learned bias per distance, so that a window's place in time does not matter."""
+
+    shape: Architecture
+    distances: int  # how many distances have a bias; 0 for none
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Float[Array, "B Q D"],
+        mask: Bool[Array, "#B Q K"],
+        distance: Array | np.ndarray,
+        cache: Cache | None = None,
+        offset: Array | int = 0,
+        read: slice = EVERY,
+        dropout: Dropout = NO_DROPOUT,
+    ) -> tuple[Array, Cache]:
+        """Outputs for the tokens in `read`, and every layer's keys and values.
+
+        With a cache, the new tokens are written into it at `offset` and attend to all of it.
+        The last layer computes only the tokens that are read.
+        """
+        layers, heads = self.shape.layers, self.shape.heads
+        blocked = jnp.where(mask, 0.0, -1e30)[:, None]
+        biases = jnp.zeros((layers, 1, 1, 1))
+        if self.distances:
+            table = self.param("bias", nn.initializers.zeros, (layers, heads, self.distances))
+            biases = table[:, :, distance.clip(0, self.distances - 1)]
+        caches = []
+        for layer in range(layers):
+            x, layer_cache = Block(self.shape, name=f"block_{layer}")(
+                x,
+                blocked + biases[layer],
+                cache[layer] if cache else None,
+                offset,
+                read if layer == layers - 1 else EVERY,
+                dropout,
+            )
+            caches.append(layer_cache)
+        return LayerNorm(name="norm")(x), tuple(caches)
+
+
+def distances_between(tokens: int) -> np.ndarray:
+    """[Q, K]: how far each key lies before each query."""
+    return np.subtract.outer(np.arange(tokens), np.arange(tokens))

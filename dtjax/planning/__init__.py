@@ -1,0 +1,1 @@
+"""Beam search, token sampling and beam scores. Nothing here knows of transformers."""

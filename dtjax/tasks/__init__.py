@@ -1,0 +1,1 @@
+"""Built-in behaviours, and logging them as data sets."""

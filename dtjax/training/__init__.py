@@ -1,0 +1,1 @@
+"""The pure update, and the loop around it that logs, saves and resumes."""

@@ -1,0 +1,121 @@
+"""Places a learner and its data on the devices, and runs many updates per compiled call."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array
+
+from dtjax import hardware
+from dtjax.base import Metrics, Params, Tree
+from dtjax.data.trajectories import Trajectories
+from dtjax.data.windows import Split, held_out_episodes, take
+from dtjax.training.update import TrainState, Update
+
+_STREAMED_BYTES = 64 << 20  # of batches per transfer
+_HELD_OUT_BATCHES = 4
+
+
+def _resident(update: Update, learner: Any, state: TrainState, data: Split, seeds: Array, span: Array) -> TrainState:
+    def step(index: Array, state: TrainState) -> TrainState:
+        batch = update.sample(learner, data, seeds, index)
+        return update.apply(learner, state, batch, seeds, index, span[2])
+
+    return jax.lax.fori_loop(span[0], span[1], step, state)
+
+
+def _streamed(update: Update, learner: Any, state: TrainState, batches: Tree, seeds: Array, span: Array) -> TrainState:
+    def step(index: Array, state: TrainState) -> TrainState:
+        return update.apply(learner, state, take(batches, index - span[0]), seeds, index, span[2])
+
+    return jax.lax.fori_loop(span[0], span[1], step, state)
+
+
+def _sample_many(update: Update, learner: Any, data: Split, seeds: Array, steps: Array) -> Tree:
+    return jax.lax.map(lambda step: update.sample(learner, data, seeds, step), steps)
+
+
+def _measure_many(update: Update, learner: Any, params: Params, batches: Tree) -> Metrics:
+    metrics = jax.lax.map(lambda batch: update.measure(learner, params, batch), batches)
+    return jax.tree.map(lambda values: values.mean(axis=0), metrics)
+
+
+@functools.cache
+def _compiled(function: Any, donate: tuple[int, ...] = ()) -> Any:
+    return hardware.jit(function, static_argnums=0, donate_argnums=donate)
+
+
+class Engine:
+    """Data that fills over half of a device stays on the host, and its batches are streamed."""
+
+    def __init__(self, learner: Any, data: Trajectories, seeds: tuple[int, ...], stream: bool | None = None) -> None:
+        settings, mesh = learner.config, Mesh(jax.devices(), ("batch",))
+        # The step count is traced, so that runs of any length share one compiled program.
+        self._total = settings.steps
+        learner = type(learner)(settings.replace(steps=1), learner.profile, learner.statistics)
+        self._update, self._everywhere = Update(learner.config, mesh), NamedSharding(mesh, PartitionSpec())
+        steps = learner.steps(data)
+        size = sum(leaf.nbytes for leaf in jax.tree.leaves(steps))
+        if stream is None:
+            stream = not hardware.on_cpu() and size > hardware.device_memory() // 2
+        self.streams = stream
+        host = functools.partial(jax.device_put, device=jax.local_devices(backend="cpu")[0])
+        to_sampler = host if stream else self.place
+        held = np.isin(np.arange(data.episodes), held_out_episodes(data.episodes, settings.held_out))
+        held, steps = np.repeat(held, data.lengths), to_sampler(steps)
+        self._data, held_out = (
+            Split(steps, to_sampler(np.flatnonzero(rows).astype(np.int32))) for rows in (~held, held)
+        )
+        self._learner, self._seeds = self.place((learner, np.array(seeds, np.uint32)))
+        self._sampler = to_sampler((learner, np.array(seeds, np.uint32)))
+        self._held_out = self._batches(held_out, 0, _HELD_OUT_BATCHES) if held.any() else None
+        self._batch = jax.eval_shape(self._update.sample, learner, self._data, self._seeds, 0)
+        batch_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self._batch))
+        self._per_transfer = int(np.clip(_STREAMED_BYTES // batch_bytes, 1, 64))
+
+    def place(self, tree: Tree) -> Tree:
+        """A copy on every device of every process."""
+        if jax.process_count() == 1:
+            return jax.device_put(tree, self._everywhere)
+        return jax.tree.map(
+            lambda leaf: jax.make_array_from_process_local_data(self._everywhere, np.asarray(leaf)), tree
+        )
+
+    def init(self, held: Tree = None) -> TrainState:
+        """A fresh state on the host. `held` replaces the learner's own held weights."""
+        learner, seeds = self._sampler
+        state = jax.device_get(_compiled(Update.init)(self._update, learner, self._data, seeds))
+        params = state.params if held is None else state.params._replace(held=held)
+        metrics = jax.eval_shape(self._update.measure, self._learner, params, self._batch)
+        sums = {name: np.zeros(value.shape, np.float32) for name, value in metrics.items()}
+        return TrainState(params, state.optimiser, sums)
+
+    def advance(self, state: TrainState, start: int, stop: int) -> TrainState:
+        """Applies the updates numbered from `start` up to `stop`. It consumes `state`."""
+        for first in range(start, stop, self._per_transfer if self.streams else stop - start):
+            last = min(first + self._per_transfer, stop) if self.streams else stop
+            source = self._batches(self._data, first, self._per_transfer) if self.streams else self._data
+            span = self.place(np.array([first, last, self._total], np.int32))
+            run = _compiled(_streamed if self.streams else _resident, (2,))
+            state = run(self._update, self._learner, state, source, self._seeds, span)
+        return state
+
+    def held_out_metrics(self, state: TrainState) -> dict[str, np.ndarray]:
+        if self._held_out is None:
+            return {}
+        measure = _compiled(_measure_many)
+        return dict(jax.device_get(measure(self._update, self._learner, state.params, self._held_out)))
+
+    def _batches(self, data: Split, first: int, count: int) -> Tree:
+        learner, seeds = self._sampler
+        steps = np.arange(first, first + count, dtype=np.int32)
+        batches = _compiled(_sample_many)(self._update, learner, data, seeds, steps)
+        return self.place(batches) if self.streams else batches
+
+
+@jax.jit
+def all_finite(tree: Tree) -> Array:
+    return jnp.isfinite(sum(jnp.sum(leaf * 0) for leaf in jax.tree.leaves(tree)))

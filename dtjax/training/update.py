@@ -1,0 +1,138 @@
+"""The training update: pure, and the same for every learner.
+
+Every key derives from (seed, step), so a resumed run equals an unbroken one.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array
+
+from dtjax import hardware
+from dtjax.base import Key, Learner, Metrics, Params, Tree
+from dtjax.data.windows import take
+from dtjax.settings import Training
+
+_CPU_ACTIVATIONS = 1 << 17  # per layer and pass; more spill out of a core's cache
+
+
+class TrainState(NamedTuple):
+    params: Params
+    optimiser: Tree
+    sums: Metrics  # since they were last logged
+
+
+def learning_rate(settings: Training, step: Array, total: Array) -> Array:
+    if settings.schedule == "constant":
+        return settings.learning_rate * jnp.minimum(1, (step + 1) / max(settings.warmup, 1))
+    warmup = jnp.maximum(jnp.minimum(settings.warmup, total // 10), 1)
+    decay = (1 + jnp.cos(jnp.pi * step / total)) / 2
+    return settings.learning_rate * jnp.minimum(1, (step + 1) / warmup) * decay
+
+
+def _keys(seed: Array, step: Array) -> Key:
+    """For sampling, and for the loss."""
+    return jax.random.split(jax.random.fold_in(jax.random.key(seed), step))
+
+
+def over_seeds(function: Callable[..., Tree], *stacked: Tree) -> Tree:
+    """`vmap`, except that one seed keeps its plain matrix products."""
+    if len(jax.tree.leaves(stacked)[0]) > 1:
+        return jax.vmap(function)(*stacked)
+    return jax.tree.map(lambda leaf: leaf[None], function(*take(stacked, 0)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Update:
+    """Methods take and return arrays with a leading axis over seeds."""
+
+    settings: Training
+    mesh: Mesh | None = None  # with one axis, over which each batch is split
+
+    @property
+    def _optimiser(self) -> optax.GradientTransformation:
+        """The direction of a step. The schedule scales it afterwards, where Adam cannot undo it."""
+        return optax.chain(
+            optax.clip_by_global_norm(self.settings.clip),
+            optax.scale_by_adam(),
+            optax.add_decayed_weights(
+                self.settings.weight_decay,
+                lambda weights: jax.tree.map_with_path(lambda path, _: "kernel" in str(path[-1]), weights),
+            ),
+        )
+
+    def init(self, learner: Learner, data: Tree, seeds: Array) -> TrainState:
+        def one(seed: Array) -> TrainState:
+            key = jax.random.fold_in(jax.random.key(seed), jnp.uint32(2**32 - 1))
+            params = learner.init(key, data)
+            return TrainState(params, self._optimiser.init(params.trained), {})
+
+        return jax.lax.map(one, seeds)
+
+    def sample(self, learner: Learner, data: Tree, seeds: Array, step: Array) -> Tree:
+        size = self.settings.batch_size
+        return over_seeds(lambda seed: learner.sample(_keys(seed, step)[0], data, size), seeds)
+
+    def measure(self, learner: Learner, params: Params, batch: Tree) -> Metrics:
+        """The loss and its parts, without dropout."""
+
+        def one(params: Params, batch: Tree) -> Metrics:
+            return self._averaged(lambda rows, _: _named(*learner.loss(params, rows, None)), learner, batch)
+
+        return over_seeds(one, params, batch)
+
+    def apply(
+        self, learner: Learner, state: TrainState, batch: Tree, seeds: Array, step: Array, total: Array
+    ) -> TrainState:
+        def one(state: TrainState, batch: Tree, seed: Array) -> TrainState:
+            def gradient(rows: Tree, part: Array) -> Tree:
+                key = jax.random.fold_in(_keys(seed, step)[1], part)
+                (loss, metrics), gradients = jax.value_and_grad(
+                    lambda trained: learner.loss(state.params._replace(trained=trained), rows, key),
+                    has_aux=True,
+                )(state.params.trained)
+                return gradients, _named(loss, metrics)
+
+            gradients, metrics = self._averaged(gradient, learner, batch)
+            trained = state.params.trained
+            direction, optimiser = self._optimiser.update(gradients, state.optimiser, trained)
+            rate = learning_rate(self.settings, step, total)
+            trained = jax.tree.map(lambda weight, change: weight - rate * change, trained, direction)
+            params = learner.refresh(state.params._replace(trained=trained))
+            return TrainState(params, optimiser, jax.tree.map(jnp.add, state.sums, metrics))
+
+        return over_seeds(one, state, batch, seeds)
+
+    def _averaged(self, function: Callable[[Tree, Array], Tree], learner: Learner, batch: Tree) -> Tree:
+        """The mean of `function` over parts of the batch that suit the device."""
+        size = self.settings.batch_size
+        budget = _CPU_ACTIVATIONS if hardware.on_cpu() else hardware.device_memory() // 1024
+        most = max(1, min(size, budget // learner.row_size))
+        parts = size // max(rows for rows in range(1, most + 1) if size % rows == 0)
+
+        def spread(rows: Tree, part: Array) -> Tree:
+            if self.mesh is not None and self.mesh.size > 1:
+                sharding = NamedSharding(self.mesh, PartitionSpec(*self.mesh.axis_names))
+                rows = jax.lax.with_sharding_constraint(rows, sharding)
+            return function(rows, part)
+
+        if parts == 1:
+            return spread(batch, jnp.int32(0))
+        batch = jax.tree.map(lambda rows: rows.reshape(parts, size // parts, *rows.shape[1:]), batch)
+        spread = jax.jit(spread)  # so that it is traced once for its shapes and its use
+        shapes = jax.eval_shape(spread, take(batch, 0), jnp.int32(0))
+        total, _ = jax.lax.scan(
+            lambda sums, part: (jax.tree.map(jnp.add, sums, spread(*part)), None),
+            jax.tree.map(jnp.zeros_like, shapes),
+            (batch, jnp.arange(parts)),
+        )
+        return jax.tree.map(lambda summed: summed / parts, total)
+
+
+def _named(loss: Array, metrics: Metrics) -> Metrics:
+    return {"loss": loss, **metrics}
