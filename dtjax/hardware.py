@@ -8,11 +8,14 @@ from typing import Any
 import jax
 import psutil
 
-# Small matrix products, as in acting, are faster in Eigen than in XLA's default CPU library.
 _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
-_SMALL_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+# With few rows, as in acting, Eigen's products beat those of XLA's default CPU library, and a
+# reduction is faster as one vectorised loop than as a tree.
+_FEW_ROWS = {
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+}
 _CPU_CACHE_BYTES = 2 << 20
-SMALL_PROGRAM_BYTES = 4 << 20
 
 
 def on_cpu() -> bool:
@@ -42,7 +45,7 @@ def side_by_side(working_bytes: int) -> int:
 
 @functools.cache
 def _compiler_options(small: bool) -> dict[str, Any]:
-    options = _WIDE_VECTORS | (_SMALL_PRODUCTS if small else {}) if on_cpu() else {}
+    options = _WIDE_VECTORS | (_FEW_ROWS if small else {}) if on_cpu() else {}
     try:
         jax.jit(lambda: 0, compiler_options=options)()
     except jax.errors.JaxRuntimeError:  # XLA may drop an option, and they only affect speed

@@ -24,7 +24,7 @@ from dtjax.nn.token_level import TokenLevel
 from dtjax.nn.trajectory import Logits, Outcome, Window
 from dtjax.settings import TT
 
-_FEATURES = 8
+_FEATURES = 15
 MAX_COLUMNS, MAX_DISCRETE = 1024, 1024
 
 
@@ -63,7 +63,7 @@ class TTLearner(BaseLearner):
             [data.rewards, values_after(data, config.discount)],
         )
         bins = Bins.fit(columns, choices, config.bins, config.binning)
-        features = smooth_features(bins, max(_FEATURES, *choices))[:-1]
+        features = smooth_features(bins, max(_FEATURES, *choices))
         statistics = vars(Scaling.fit(data)) | vars(bins) | {"features": features}
         return TTLearner(config, Profile.of(data), statistics)
 
@@ -92,8 +92,12 @@ class TTLearner(BaseLearner):
         return build(self.config, *sizes, jnp.asarray(self.statistics["features"]))
 
     @property
+    def slots(self) -> int:
+        return len(self.state_columns) + self.profile.action_space.columns + 1
+
+    @property
     def row_size(self) -> int:
-        config, slots = self.config, self.statistics["features"].shape[0]
+        config, slots = self.config, self.slots
         per_step = slots * (config.width if config.level == "token" else 16)
         return int(config.context * per_step)
 

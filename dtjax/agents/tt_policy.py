@@ -35,7 +35,7 @@ class TTPolicy(BasePolicy):
     @property
     def working_bytes(self) -> int:
         config, search = self.learner.config, self.search
-        slots, bins = self.learner.statistics["features"].shape[-3:-1]
+        slots, bins = self.learner.slots, self.learner.statistics["edges"].shape[-1]
         cached = config.band * (slots if config.level == "token" else 1)
         cache = 2 * 2 * config.layers * cached * config.width  # keys and values, old and reordered
         per_child = 8 * config.width + bins * (self.action_space.columns + 2)
@@ -45,7 +45,7 @@ class TTPolicy(BasePolicy):
         return int(4 * search.beam_width * per_beam + (1 << 17))
 
     def init(self) -> History:
-        horizon, slots = self.search.horizon, self.learner.statistics["features"].shape[0]
+        horizon, slots = self.search.horizon, self.learner.slots
         states, actions = self.observation_space.columns, self.action_space.columns
         shapes = (horizon, states), (horizon, actions), (horizon,), ()
         tokens = jnp.zeros((self.learner.config.reach, slots), jnp.int32)

@@ -1,5 +1,6 @@
 """A policy in the user's own control loop."""
 
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any, Self
@@ -8,7 +9,7 @@ import jax
 import numpy as np
 
 from dtjax import hardware
-from dtjax.base import Policy, Tree
+from dtjax.base import Policy
 from dtjax.data.spaces import Field
 from dtjax.errors import DtjaxError
 from dtjax.evaluation.step import Inputs, blank, decide, decide_many, episode_seeds
@@ -29,18 +30,10 @@ class Actor:
         self._seeds = episode_seeds(seed, 1 if num_envs is None else num_envs).reshape(self._batch)
         states, inputs = blank(policy, self._batch)
         self._steps, self._info = inputs.step, None
-        # Plain lists of arrays are the cheapest to pass, and the call's overhead shows in DT.
-        weights, policy_shape = jax.tree.flatten(policy)
-        self._weights = jax.device_put(weights)
-        self._state, state_shape = jax.tree.flatten(jax.device_put(states))
-
-        def step(weights: list[Tree], state: list[Tree], inputs: Tree) -> Tree:
-            function = decide_many if self._batch else decide
-            arguments = policy_shape.unflatten(weights), state_shape.unflatten(state), Inputs(*inputs)
-            action, after, info = function(*arguments)
-            return action, jax.tree.leaves(after), info
-
-        self._step = hardware.jit(step, small=policy.working_bytes < hardware.SMALL_PROGRAM_BYTES)
+        self._state = jax.device_put(states)
+        # The weights are baked into the program: passing them would add a tenth to DT's latency.
+        step = functools.partial(decide_many if self._batch else decide, jax.device_put(policy))
+        self._step = hardware.jit(step, small=True)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], num_envs: int | None = None, seed: int = 0) -> Self:
@@ -52,7 +45,7 @@ class Actor:
     def warm_up(self) -> Self:
         """Compiles now, so that no later step does. The history is untouched."""
         zeros = self._space.zeros(self._batch), np.zeros(self._batch, np.float32)
-        jax.block_until_ready(self._step(self._weights, self._state, (*zeros, self._seeds, self._steps)))
+        jax.block_until_ready(self._step(self._state, Inputs(*zeros, self._seeds, self._steps)))
         return self
 
     def reset(self, which: Any = None) -> None:
@@ -74,8 +67,8 @@ class Actor:
         leaves = [self._checked(leaf, field, "observation") for field, leaf in fields]
         if self._batch and np.ndim(reward) == 0:
             reward = np.full(self._batch, reward)
-        inputs = leaves, self._checked(reward, _REWARD, "reward"), self._seeds, self._steps
-        action, self._state, self._info = self._step(self._weights, self._state, inputs)
+        inputs = Inputs(leaves, self._checked(reward, _REWARD, "reward"), self._seeds, self._steps)
+        action, self._state, self._info = self._step(self._state, inputs)
         self._steps = np.asarray(self._steps + 1)
         return np.array(action)[()]
 

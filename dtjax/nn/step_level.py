@@ -16,63 +16,86 @@ from jaxtyping import Array, Float, Int
 from dtjax.data.windows import take, visible
 from dtjax.nn.layers import NO_DROPOUT, Dense, Dropout
 from dtjax.nn.trajectory import Logits, Outcome, TrajectoryNetwork, Window, previous, project
-from dtjax.nn.transformer import EVERY, Cache, Transformer, distances_between
+from dtjax.nn.transformer import EVERY, Cache, Transformer, distances_between, last_tokens
 
 
 class Cursor(NamedTuple):
     hidden: Float[Array, "B C head_width"]
+    anchor: Float[Array, "B P"]  # where each slot's distribution is centred, before the head
     cache: Cache  # the last `band` steps
     age: Int[Array, " B"]
     goal: Float[Array, "B 1 #D"]
 
 
-class StepLevel(TrajectoryNetwork):
-    @property
-    def head_inputs(self) -> int:
-        return self.config.head_width
+class _Slot(NamedTuple):
+    """The head's weights for a slot, or for all of them along a leading axis."""
 
+    token_kernel: Float[Array, "F head_width"]  # what the slot's token adds to the hidden layer
+    shift: Float[Array, " head_width"]
+    kernel: Float[Array, "head_width F+1"]
+    curve_bias: Float[Array, " F+1"]
+    bin_bias: Float[Array, " V"]
+    features: Float[Array, "V F"]
+
+    def logits(self, hidden: Array, anchor: Array | float = 0.0) -> Float[Array, "... V"]:
+        """A peak of free position and sharpness, plus cosines, which can form further modes.
+
+        This needs a sixth of the arithmetic of one free logit per bin, and learns sooner.
+        """
+        curve = project(nn.relu(hidden + self.shift), self.kernel, self.curve_bias)
+        position, sharpness = curve[..., :1] + anchor, jnp.exp(jnp.minimum(curve[..., 1:2], 8))
+        peak = -jnp.sqrt(1 + jnp.square(sharpness * (self.features[:, 0] - position)))
+        return peak + project(curve[..., 2:], self.features[:, 1:].T, self.bin_bias)
+
+
+class StepLevel(TrajectoryNetwork):
     def setup(self) -> None:
         super().setup()
-        config = self.config
+        config, (slots, bins, features) = self.config, self.features.shape
+        hidden, zeros, normal = config.head_width, nn.initializers.zeros, nn.initializers.normal
         self.embed = Dense(config.width, config.precision)
         self.transformer = Transformer(config, config.band)
-        self.to_head = Dense(config.head_width, config.precision)
-        shape = self.slots, self.features.shape[-1], config.head_width
-        self.token_kernel = self.param("token_kernel", nn.initializers.normal(0.1), shape)
-        self.slot_shift = self.param("slot_shift", nn.initializers.zeros, (self.slots, shape[-1]))
+        self.to_head = Dense(hidden, config.precision)
+        self.ending = Dense(1, gain=0.1)
+        self.head = _Slot(
+            self.param("token_kernel", normal(0.1), (slots, features, hidden)),
+            self.param("shift", zeros, (slots, hidden)),
+            self.param("curve_kernel", normal(0.002), (slots, hidden, features + 1)),
+            self.param("curve_bias", zeros, (slots, features + 1)),
+            self.param("bin_bias", zeros, (slots, bins)),
+            self.features,
+        )
 
     def __call__(self, window: Window, dropout: Dropout = NO_DROPOUT) -> Logits:
         hidden, _ = self._trunk(window, EVERY, dropout)
         features = jnp.moveaxis(self._features(window.tokens), 2, 0)
 
-        def teach(hidden: Array, slots: slice, fed: Array) -> tuple[Array, Array]:
-            def one(hidden: Array, slot: tuple[Array, ...]) -> tuple[Array, Array]:
-                return hidden + project(*slot[:2]), _slot_logits(hidden, *slot[2:])
-
-            weights = self.token_kernel, self.slot_shift, self.slot_kernel, self.slot_bias
-            return jax.lax.scan(one, hidden, (fed, *take(weights, slots)))
+        def teach(hidden: Array, step: tuple[_Slot, Array, Array]) -> tuple[Array, Array]:
+            slot, fed, anchor = step
+            return hidden + project(fed, slot.token_kernel), slot.logits(hidden, anchor)
 
         actions, states = np.s_[self.states : self.slots - 1], np.s_[: self.states]
-        hidden, action = teach(hidden, actions, features[actions])
-        rewarded = hidden[:, :-1] + project(features[-1, :, :-1], self.token_kernel[-1])
-        _, state = teach(rewarded, states, features[states, :, 1:])
-        return Logits(state, action, self._outcome(hidden))
+        given = take(self.head, actions), features[actions], jnp.zeros(self.actions)
+        hidden, action = jax.lax.scan(teach, hidden, given)
+        rewarded = hidden[:, :-1] + project(features[-1, :, :-1], self.head.token_kernel[-2])
+        given = take(self.head, states), features[states, :, 1:], features[states, :, :-1, :1]
+        return Logits(jax.lax.scan(teach, rewarded, given)[1], action, self._outcome(hidden))
 
     def prefill(self, window: Window, children: int) -> Cursor:
         """The cursor at the state of the window's last step."""
         hidden, cache = self._trunk(window, np.s_[-1:], NO_DROPOUT)
-        cache = take(cache, np.s_[:, :, -self.config.band :])
-        return Cursor(hidden, cache, window.age[:, -1], self.goal_input(window)[:, -1:])
+        cache = last_tokens(cache, self.config.band)
+        anchor = self._anchor(self._features(window.tokens[:, -1]))
+        return Cursor(hidden, anchor, cache, window.age[:, -1], self.goal_input(window)[:, -1:])
 
     def fork(self, cursor: Cursor, children: int) -> Cursor:
         return cursor._replace(hidden=cursor.hidden.repeat(children, axis=1))
 
     def slot_logits(self, cursor: Cursor, slot: Array) -> Float[Array, "B C V"]:
-        weights = take((self.slot_shift, self.slot_kernel, self.slot_bias), slot)
-        return _slot_logits(cursor.hidden, *weights)
+        return take(self.head, slot).logits(cursor.hidden, cursor.anchor[:, slot, None, None])
 
     def feed(self, cursor: Cursor, slot: Array | int, token: Int[Array, "B C"]) -> Cursor:
-        added = project(self.features[slot, token], self.token_kernel[slot])
+        added = project(self.features[slot, token], self.head.token_kernel[slot])
         return cursor._replace(hidden=cursor.hidden + added)
 
     def outcome(self, cursor: Cursor) -> Outcome:
@@ -85,18 +108,23 @@ class StepLevel(TrajectoryNetwork):
 
     def enter(self, cursor: Cursor, tokens: Int[Array, "B P"]) -> Cursor:
         """Takes the new state's tokens, with the action and reward that led to it."""
-        band, age = self.config.band, cursor.age + 1
-        x = self.embed(self._features(tokens).reshape(len(tokens), 1, -1)) + cursor.goal
-        distance = distances_between(band)[-1:]
-        cache = jax.tree.map(lambda steps: jnp.roll(steps, -1, axis=2), cursor.cache)
+        band, age, features = self.config.band, cursor.age + 1, self._features(tokens)
+        x = self.embed(features.reshape(len(tokens), 1, -1)) + cursor.goal
+        distance, cache = distances_between(band)[-1:], last_tokens(cursor.cache, band - 1, room=1)
         x, cache = self.transformer(x, distance <= age[:, None, None], distance, cache, band - 1)
-        return Cursor(self.to_head(x), cache, age, cursor.goal)
+        return Cursor(self.to_head(x), self._anchor(features), cache, age, cursor.goal)
 
     def _features(self, tokens: Int[Array, "... P"]) -> Float[Array, "... P F"]:
         return self.features[np.arange(self.slots), tokens]
 
+    def _anchor(self, features: Float[Array, "B P F"]) -> Float[Array, "B P"]:
+        """The next state is predicted as a change from this one."""
+        return jnp.where(np.arange(self.slots) < self.states, features[..., 0], 0)
+
     def _outcome(self, hidden: Array) -> Outcome:
-        return self.read_outcome(nn.relu(hidden + self.slot_shift[-1]))
+        reward, value = take(self.head, -2), take(self.head, -1)
+        ending = self.ending(nn.relu(hidden + value.shift))[..., 0]
+        return Outcome(reward.logits(hidden), value.logits(hidden), ending)
 
     def _trunk(self, window: Window, read: slice, dropout: Dropout) -> tuple[Array, Cache]:
         features, age = self._features(window.tokens), window.age
@@ -106,7 +134,3 @@ class StepLevel(TrajectoryNetwork):
         mask, distance = visible(age, self.config.band), distances_between(age.shape[1])
         x, cache = self.transformer(x, mask, distance, read=read, dropout=dropout)
         return self.to_head(x), cache
-
-
-def _slot_logits(hidden: Array, shift: Array, kernel: Array, bias: Array) -> Array:
-    return project(nn.relu(hidden + shift), kernel, bias)

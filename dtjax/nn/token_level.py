@@ -14,9 +14,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from dtjax.data.windows import take, visible
-from dtjax.nn.layers import NO_DROPOUT, Dropout
+from dtjax.nn.layers import NO_DROPOUT, Dense, Dropout
 from dtjax.nn.trajectory import Logits, Outcome, TrajectoryNetwork, Window, previous, project
-from dtjax.nn.transformer import EVERY, Cache, Transformer, distances_between
+from dtjax.nn.transformer import EVERY, TOKEN_AXES, Cache, Transformer, distances_between, last_tokens
 
 
 class Cursor(NamedTuple):
@@ -32,6 +32,10 @@ class TokenLevel(TrajectoryNetwork):
         shape = self.slots, self.bins, self.config.width
         self.table = self.param("table", nn.initializers.normal(0.1), shape)
         self.slot_embedding = self.param("slots", nn.initializers.normal(0.1), shape[::2])
+        heads = self.slots - 1, self.config.width, self.bins
+        self.slot_kernel = self.param("slot_kernel", nn.initializers.normal(0.02), heads)
+        self.slot_bias = self.param("slot_bias", nn.initializers.zeros, heads[::2])
+        self.outcome_head = Dense(2 * self.bins + 1, self.config.precision, gain=0.1)
         self.transformer = Transformer(self.config, self.config.band * self.slots)
 
     def __call__(self, window: Window, dropout: Dropout = NO_DROPOUT) -> Logits:
@@ -39,15 +43,13 @@ class TokenLevel(TrajectoryNetwork):
         hidden = hidden.reshape(*window.tokens.shape, -1)
         logits = jnp.einsum("btpd,pdv->pbtv", hidden[:, :, :-1], self.slot_kernel)
         logits += self.slot_bias[:, None, None]
-        outcome = self.read_outcome(hidden[:, :, -1])
+        outcome = self._outcome(hidden[:, :, -1])
         return Logits(logits[: self.states, :, 1:], logits[self.states :], outcome)
 
     def prefill(self, window: Window, children: int) -> Cursor:
         """The cursor at the state of the window's last step."""
         hidden, cache = self._whole(window, np.s_[-1 - self.actions : -self.actions], NO_DROPOUT)
-        room = [(0, 0), (0, 0), (0, (children - 1) * self.actions), (0, 0)]
-        kept = self.config.band * self.slots
-        cache = jax.tree.map(lambda tokens: jnp.pad(tokens[:, :, -kept:], room), cache)
+        cache = last_tokens(cache, self.config.band * self.slots, (children - 1) * self.actions)
         return Cursor(hidden, cache, window.age[:, -1], self.goal_input(window)[:, -1:])
 
     def fork(self, cursor: Cursor, children: int) -> Cursor:
@@ -69,22 +71,31 @@ class TokenLevel(TrajectoryNetwork):
         return cursor._replace(hidden=hidden, cache=cache)
 
     def outcome(self, cursor: Cursor) -> Outcome:
-        return self.read_outcome(cursor.hidden)
+        return self._outcome(cursor.hidden)
 
     def select(self, cursor: Cursor, parent: Array, child: Array, reward: Array) -> Cursor:
         """Keeps the given branches, and feeds their reward tokens."""
-        children, size = cursor.hidden.shape[1], cursor.cache[0].keys.shape[2]
-        place = np.arange(size) + self.slots  # the oldest step drops out
-        chosen = self._shared + (place - self._shared) * children + child[:, None]
-        source = jnp.where(place < self._shared, place, jnp.minimum(chosen, size - 1))
-        heads = np.arange(self.config.heads)[:, None]
-        rows = (parent[:, None, None] * len(heads) + heads) * size + source[:, None]
-        cache = jax.tree.map(lambda old: old.reshape(-1, old.shape[-1])[rows], cursor.cache)
+        children, size = cursor.hidden.shape[1], cursor.cache[0].values.shape[2]
+
+        def reorder(old: Array, axis: int) -> Array:
+            """Drops the oldest step, and keeps only the chosen child's action tokens."""
+            shared = jax.lax.slice_in_dim(old, self.slots, self._shared, axis=axis)[parent]
+            branched = jax.lax.slice_in_dim(old, self._shared, size, axis=axis)
+            by_child = jnp.moveaxis(branched, axis, 1).reshape(len(old), self.actions, children, -1)
+            chosen = by_child[parent, :, child].reshape(len(parent), self.actions, self.config.heads, -1)
+            room = jnp.zeros_like(old, shape=(len(parent), size - self._past, *chosen.shape[2:]))
+            return jnp.concatenate([shared, *(jnp.moveaxis(x, 1, axis) for x in (chosen, room))], axis)
+
+        cache = tuple(jax.tree.map(reorder, layer, TOKEN_AXES) for layer in cursor.cache)
         age, goal = take((cursor.age + 1, cursor.goal), parent)
         return self.feed(Cursor(cursor.hidden, cache, age, goal), self.slots - 1, reward[:, None])
 
     def enter(self, cursor: Cursor, tokens: Int[Array, "B P"]) -> Cursor:
         return cursor
+
+    def _outcome(self, hidden: Array) -> Outcome:
+        logits = self.outcome_head(hidden)
+        return Outcome(logits[..., : self.bins], logits[..., self.bins : -1], logits[..., -1])
 
     @property
     def _past(self) -> int:
@@ -96,7 +107,7 @@ class TokenLevel(TrajectoryNetwork):
 
     def _layout(self, cursor: Cursor) -> tuple[np.ndarray, np.ndarray]:
         """Each cache entry's position in the sequence, and its child, or -1 if all share it."""
-        branched = cursor.cache[0].keys.shape[2] - self._shared
+        branched = cursor.cache[0].values.shape[2] - self._shared
         slot, child = np.divmod(np.arange(branched), branched // self.actions)
         position = np.concatenate([np.arange(self._shared), self._shared + slot])
         return position, np.concatenate([np.full(self._shared, -1), child])

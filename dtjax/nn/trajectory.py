@@ -52,7 +52,7 @@ class TrajectoryNetwork(nn.Module):
     config: TT
     states: int
     actions: int
-    features: Tree  # [P, V, F], from `smooth_features`
+    features: Tree  # [P + 1, V, F], from `smooth_features`; the last is the value's
 
     @property
     def slots(self) -> int:
@@ -63,20 +63,7 @@ class TrajectoryNetwork(nn.Module):
         return int(self.features.shape[1])
 
     def setup(self) -> None:
-        self.outcome_head = Dense(2 * self.bins + 1, self.config.precision, gain=0.1)
         self.embed_goal = Dense(self.config.width)
-        self.slot_kernel = self.param(
-            "slot_kernel", nn.initializers.normal(0.02), (self.slots - 1, self.head_inputs, self.bins)
-        )
-        self.slot_bias = self.param("slot_bias", nn.initializers.zeros, (self.slots - 1, self.bins))
-
-    @property
-    def head_inputs(self) -> int:
-        return self.config.width
-
-    def read_outcome(self, hidden: Array) -> Outcome:
-        logits = self.outcome_head(hidden)
-        return Outcome(logits[..., : self.bins], logits[..., self.bins : -1], logits[..., -1])
 
     def goal_input(self, window: Window) -> Float[Array, "B T #D"]:
         if window.goal is None:

@@ -16,11 +16,22 @@ _ACTIVATIONS = {"relu": nn.relu, "gelu": nn.gelu}
 
 
 class LayerCache(NamedTuple):
-    keys: Float[Array, "B heads K head_width"]
+    keys: Float[Array, "B heads head_width K"]  # transposed, as a CPU then reads them faster
     values: Float[Array, "B heads K head_width"]
 
 
 Cache = tuple[LayerCache, ...]
+TOKEN_AXES = LayerCache(3, 2)
+
+
+def last_tokens(cache: Cache, count: int, room: int = 0) -> Cache:
+    """The newest `count` entries of a cache, followed by `room` empty ones."""
+
+    def crop(array: Array, axis: int) -> Array:
+        padding = [(count - array.shape[axis], room, 0) if a == axis else (0, 0, 0) for a in range(4)]
+        return jax.lax.pad(array, 0.0, padding)
+
+    return tuple(jax.tree.map(crop, layer, TOKEN_AXES) for layer in cache)
 
 
 def attend(queries: Array, cache: LayerCache, bias: Array, dropout: Dropout) -> Array:
@@ -30,7 +41,7 @@ def attend(queries: Array, cache: LayerCache, bias: Array, dropout: Dropout) -> 
         parts = [slice(index, index + 1) for index in range(count)]
         rows = [attend(queries[:, :, part], cache, bias[..., part, :], dropout) for part in parts]
         return jnp.concatenate(rows, axis=2)
-    scores = jnp.einsum("bhqd,bhkd->bhqk", queries * queries.shape[-1] ** -0.5, cache.keys) + bias
+    scores = jnp.einsum("bhqd,bhdk->bhqk", queries * queries.shape[-1] ** -0.5, cache.keys) + bias
     return jnp.einsum("bhqk,bhkd->bhqd", dropout(jax.nn.softmax(scores)), cache.values)
 
 
@@ -57,12 +68,13 @@ class Block(nn.Module):
             return projected.reshape(*tokens.shape[:2], heads, -1).swapaxes(1, 2)
 
         normed = LayerNorm(name="attention_norm")(x)
-        fresh = LayerCache(by_head("key", normed), by_head("value", normed))
+        fresh = LayerCache(by_head("key", normed).mT, by_head("value", normed))
         if cache is not None:
             fresh = jax.tree.map(
-                lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, offset, 2),
+                lambda old, new, axis: jax.lax.dynamic_update_slice_in_dim(old, new, offset, axis),
                 cache,
                 fresh,
+                TOKEN_AXES,
             )
         x = x[:, read]
         mixed = attend(by_head("query", normed[:, read]), fresh, bias[..., read, :], dropout)
