@@ -25,7 +25,10 @@ def progress_bar(
 ) -> Iterator[Callable[..., None]]:
     """Yields `advance(count, note)`. Outside a terminal, a line is printed now and then."""
     console = Console(stderr=True, markup=False)
-    text = [progress.TextColumn(f"{{task.{name}}}", markup=False) for name in ("description", "fields[note]")]
+    text = [
+        progress.TextColumn(f"{{task.{name}}}", markup=False)
+        for name in ("description", "fields[note]")
+    ]
     columns = text[0], progress.BarColumn(), progress.MofNCompleteColumn()
     bar = progress.Progress(
         *columns, progress.TimeRemainingColumn(), text[1], console=console, refresh_per_second=2,

@@ -44,7 +44,7 @@ def side_by_side(working_bytes: int) -> int:
 
 
 @functools.cache
-def _compiler_options(small: bool) -> dict[str, Any]:
+def compiler_options(small: bool) -> dict[str, Any]:
     options = _WIDE_VECTORS | (_FEW_ROWS if small else {}) if on_cpu() else {}
     try:
         jax.jit(lambda: 0, compiler_options=options)()
@@ -55,4 +55,4 @@ def _compiler_options(small: bool) -> dict[str, Any]:
 
 def jit(function: Callable[..., Any], small: bool = False, **options: Any) -> Any:
     """`jax.jit` for a whole program, tuned for the device. `small` programs have few rows."""
-    return jax.jit(function, compiler_options=_compiler_options(small), **options)
+    return jax.jit(function, compiler_options=compiler_options(small), **options)

@@ -67,7 +67,7 @@ class Architecture(Training):
     heads: int = 1
     width: int = 64
     context: int = 10  # steps in a training window
-    activation: Literal["relu", "gelu"] = "relu"
+    activation: Literal["relu", "gelu", "gelu_erf"] = "relu"
     dropout: float = 0.0
     precision: Literal["float32", "bfloat16"] = "float32"  # of matrix products
 

@@ -25,6 +25,10 @@ LEARNERS: dict[type, Any] = {DT: DTLearner, BC: DTLearner, TT: TTLearner, Critic
 _CANDIDATES = 4
 
 
+def agent_name(config: Any, has_critic: bool) -> str:
+    return type(config).__name__ + ("+critic" if has_critic else "")
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Agent:
     """What `train` and `restore` return. Weights have a leading axis over training seeds."""
@@ -45,7 +49,7 @@ class Agent:
 
     @property
     def name(self) -> str:
-        return type(self.config).__name__ + ("+critic" if self.critic else "")
+        return agent_name(self.config, self.critic is not None)
 
     def policy(self, seed: int | None = None, **options: Any) -> Any:
         """The policy of one training seed or, if there are several and none is named, a list.
@@ -56,10 +60,16 @@ class Agent:
         """
         if seed is not None and seed not in self.seeds:
             raise DtjaxError(f"This run has the seeds {list(self.seeds)}, and not {seed}.")
-        policies = [self._policy(index, **options) for index, own in enumerate(self.seeds) if seed in (None, own)]
+        policies = [
+            self._policy(index, **options)
+            for index, own in enumerate(self.seeds)
+            if seed in (None, own)
+        ]
         return policies[0] if len(policies) == 1 else policies
 
-    def _policy(self, index: int, critic: bool | Literal["own"] | None = None, **options: Any) -> Policy:
+    def _policy(
+        self, index: int, critic: bool | Literal["own"] | None = None, **options: Any
+    ) -> Policy:
         if critic and self.critic is None:
             raise DtjaxError("This run has no critic; train it with --critic.")
         guide = None
@@ -71,7 +81,9 @@ class Agent:
         params = Params(take(self.weights, index), guide)
         if isinstance(self.config, TT):
             return self._tt_policy(params, **options)
-        _refuse_unknown(options, () if isinstance(self.config, BC) else ("target_return",), self.name)
+        _refuse_unknown(
+            options, () if isinstance(self.config, BC) else ("target_return",), self.name
+        )
         return self._dt_policy(params, **options)
 
     def default_target(self) -> Target:
@@ -85,7 +97,9 @@ class Agent:
         if isinstance(target, str) and target in ("best", "predicted"):
             value = high
         elif isinstance(target, str) or not np.isfinite(target):
-            raise DtjaxError(f"The target return must be a number, best or predicted, not {target}.")
+            raise DtjaxError(
+                f"The target return must be a number, best or predicted, not {target}."
+            )
         else:
             value, margin = float(target), (high - low) / 2
             if margin and not low - margin <= value <= high + margin:
@@ -109,7 +123,9 @@ class Agent:
         scores: list[Score] = [score] if score else []
         if self.config.goals if imitate is None else imitate:
             scores.insert(0, likelihood)
-        policy = TTPolicy(self.learner, params, search.replace(**settings), tuple(scores), self._goal(goal))
+        policy = TTPolicy(
+            self.learner, params, search.replace(**settings), tuple(scores), self._goal(goal)
+        )
         needed, limit = policy.working_bytes, hardware.device_memory() // 2
         if needed > limit:
             raise DtjaxError(
@@ -126,9 +142,13 @@ class Agent:
         space, size = self.learner.profile.observation_space, len(self.learner.goal_columns)
         if goal is None and len(space.columns_of("desired_goal")) == size:
             return None
-        flat = np.concatenate([np.zeros(0), *map(np.ravel, jax.tree.leaves(goal))], dtype=np.float32)
+        flat = np.concatenate(
+            [np.zeros(0), *map(np.ravel, jax.tree.leaves(goal))], dtype=np.float32
+        )
         if len(flat) != size or not np.isfinite(flat).all():
-            raise DtjaxError(f"This model needs a goal of {size} finite numbers; pass it as --goal.")
+            raise DtjaxError(
+                f"This model needs a goal of {size} finite numbers; pass it as --goal."
+            )
         return flat
 
 

@@ -10,7 +10,14 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float
 
-from dtjax.agents.learner import BaseLearner, BasePolicy, Profile, expectile_loss, flat_action, relaxed_action
+from dtjax.agents.learner import (
+    BaseLearner,
+    BasePolicy,
+    Profile,
+    expectile_loss,
+    flat_action,
+    relaxed_action,
+)
 from dtjax.base import Key, Metrics, Params, Tree, pytree
 from dtjax.data.returns import returns_to_go
 from dtjax.data.scaling import Scaling
@@ -19,7 +26,8 @@ from dtjax.data.windows import Split, Steps, as_steps
 from dtjax.errors import DtjaxError
 from dtjax.nn.layers import MLP
 from dtjax.settings import Critic
-MODE=os.environ.get("MODE","")
+
+MODE = os.environ.get("MODE", "")
 
 
 class Backup(NamedTuple):
@@ -44,10 +52,14 @@ class CriticLearner(BaseLearner):
     @staticmethod
     def fit(config: Critic, data: Trajectories) -> "CriticLearner":
         if data.observation_space.has_images:
-            raise DtjaxError(f"{data.name} has images, which the critic does not take; train without it.")
+            raise DtjaxError(
+                f"{data.name} has images, which the critic does not take; train without it."
+            )
         values = np.asarray(returns_to_go(data.rewards, data.is_last(), config.discount))
         scale = np.float32(np.abs(values).max() or 1)
-        return CriticLearner(config, Profile.of(data), vars(Scaling.fit(data)) | {"value_scale": scale})
+        return CriticLearner(
+            config, Profile.of(data), vars(Scaling.fit(data)) | {"value_scale": scale}
+        )
 
     def steps(self, data: Trajectories) -> Steps:
         return as_steps(data, data.rewards)
@@ -80,7 +92,9 @@ class CriticLearner(BaseLearner):
             rewards = steps.reward[row[:, None] + jnp.minimum(ahead, remaining[:, None])] / scale
             earned = jnp.sum(rewards * self.config.discount**ahead, 1, where=ahead < count[:, None])
             weight = jnp.where(count > remaining, 0, self.config.discount**count)
-            return Backup(earned, weight, steps.observation.vector[row + jnp.minimum(count, remaining)])
+            return Backup(
+                earned, weight, steps.observation.vector[row + jnp.minimum(count, remaining)]
+            )
 
         actions = steps.action[row], steps.action[row + jnp.minimum(remaining, 1)]
         backups = backup(1), backup(self.config.lookahead)
@@ -89,26 +103,39 @@ class CriticLearner(BaseLearner):
     def loss(self, params: Params, batch: Batch, key: Key | None) -> tuple[Array, Metrics]:
         config, space, target = self.config, self.profile.action_space, params.held
         state, following = self.scale(batch.state), self.scale(batch.short.state)
-        action, next_action = (self.scaling.action(a, space) for a in (batch.action, batch.next_action))
+        action, next_action = (
+            self.scaling.action(a, space) for a in (batch.action, batch.next_action)
+        )
         onward = relaxed_action(self.outputs(target, following), space)
         if key is not None and not space.discrete:
             noise = jnp.clip(0.2 * jax.random.normal(key, onward.shape), -0.5, 0.5)
             onward = jnp.clip(onward + noise, -1, 1)
         worth = jnp.minimum(*(self.q(target[name], following, onward) for name in ("q0", "q1")))
-        V=lambda p,s:self._v_network.apply({"params": p["v"]}, s)[...,0]
-        far=batch.long.earned+batch.long.weight*V(target,self.scale(batch.long.state))
-        v_loss = jnp.mean(batch.usable*expectile_loss(far-V(params.trained,state),config.expectile))
-        if MODE=="max": worth=jnp.maximum(worth,V(target,following))
-        if MODE=="iql": worth=V(target,following)
+        V = lambda p, s: self._v_network.apply({"params": p["v"]}, s)[..., 0]
+        far = batch.long.earned + batch.long.weight * V(target, self.scale(batch.long.state))
+        v_loss = jnp.mean(
+            batch.usable * expectile_loss(far - V(params.trained, state), config.expectile)
+        )
+        if MODE == "max":
+            worth = jnp.maximum(worth, V(target, following))
+        if MODE == "iql":
+            worth = V(target, following)
         wanted = batch.short.earned + batch.short.weight * worth
         errors = [self.q(params.trained[name], state, action) - wanted for name in ("q0", "q1")]
         q_loss = jnp.mean(batch.usable * (errors[0] ** 2 + errors[1] ** 2))
         own = relaxed_action(self.outputs(params.trained, state), space)
         q = self.q(jax.lax.stop_gradient(params.trained["q0"]), state, own)
         cloning = jnp.sum((own - action) ** 2, axis=-1).mean()
-        policy_loss = config.cloning * cloning - q.mean() / jax.lax.stop_gradient(jnp.abs(q).mean() + 1e-6)
-        metrics = {"q_loss": q_loss, "cloning_loss": cloning, "mean_q": q.mean() * self.statistics["value_scale"],"mean_v":V(params.trained,state).mean()* self.statistics["value_scale"]}
-        return q_loss + policy_loss+v_loss, metrics
+        policy_loss = config.cloning * cloning - q.mean() / jax.lax.stop_gradient(
+            jnp.abs(q).mean() + 1e-6
+        )
+        metrics = {
+            "q_loss": q_loss,
+            "cloning_loss": cloning,
+            "mean_q": q.mean() * self.statistics["value_scale"],
+            "mean_v": V(params.trained, state).mean() * self.statistics["value_scale"],
+        }
+        return q_loss + policy_loss + v_loss, metrics
 
     def refresh(self, params: Params) -> Params:
         held = optax.incremental_update(params.trained, params.held, self.config.target_rate)
@@ -120,7 +147,9 @@ class CriticLearner(BaseLearner):
     def q(self, weights: Tree, state: Array, action: Array) -> Array:
         """In network units. It is linear in a discrete action, so probabilities give its mean."""
         outputs = self._q_network.apply({"params": weights}, self._q_input(state, action))
-        return jnp.sum(outputs * action, -1) if self.profile.action_space.discrete else outputs[..., 0]
+        return (
+            jnp.sum(outputs * action, -1) if self.profile.action_space.discrete else outputs[..., 0]
+        )
 
     def outputs(self, weights: Tree, state: Array) -> Array:
         outputs = self._policy_network.apply({"params": weights["policy"]}, state)
@@ -136,7 +165,7 @@ class CriticLearner(BaseLearner):
 
     @property
     def _v_network(self) -> nn.Module:
-        return MLP((self.config.width//2,) * 2, 1, normalise=True)
+        return MLP((self.config.width // 2,) * 2, 1, normalise=True)
 
     @property
     def _policy_network(self) -> nn.Module:
@@ -154,7 +183,10 @@ class QFunction:
         """The discounted return of a flat action at a flat observation, in real units."""
         learner = self.learner
         scaled = learner.scaling.action(action, learner.profile.action_space)
-        return learner.q(self.weights["q0"], learner.scale(vector), scaled) * learner.statistics["value_scale"]
+        return (
+            learner.q(self.weights["q0"], learner.scale(vector), scaled)
+            * learner.statistics["value_scale"]
+        )
 
     def shortfall(self, vector: Array, action: Array) -> Array:
         """A loss that falls as Q rises, on the scale of a mean squared action error."""
@@ -177,4 +209,8 @@ class CriticPolicy(BasePolicy):
     def act(self, state: Tree, observation: Tree, reward: Array, key: Key) -> Tree:
         learner, vector = self.learner, self.observation_space.flatten(observation, xp=jnp).vector
         outputs = learner.outputs(self.params.trained, learner.scale(vector))
-        return self.action_space.unflatten(flat_action(outputs, learner.scaling, self.action_space)), (), ()
+        return (
+            self.action_space.unflatten(flat_action(outputs, learner.scaling, self.action_space)),
+            (),
+            (),
+        )

@@ -75,7 +75,9 @@ class DTLearner(BaseLearner):
         outputs, predicted_return = self.predict(params, batch, key)
         logged = self.scaling.action(batch.action, space)
         if space.discrete:
-            log_probs = jnp.concatenate(list(map(jax.nn.log_softmax, per_choice(outputs, space))), -1)
+            log_probs = jnp.concatenate(
+                list(map(jax.nn.log_softmax, per_choice(outputs, space))), -1
+            )
             loss = -jnp.sum(logged * log_probs, axis=-1).mean() / space.columns
         else:
             loss = jnp.mean((outputs - logged) ** 2)
@@ -86,7 +88,9 @@ class DTLearner(BaseLearner):
             loss += metrics["return_loss"]
         critic: QFunction | None = params.held
         if critic is not None:
-            metrics["critic_loss"] = critic.shortfall(batch.observation.vector, relaxed_action(outputs, space))
+            metrics["critic_loss"] = critic.shortfall(
+                batch.observation.vector, relaxed_action(outputs, space)
+            )
             loss += self.config.critic_weight * metrics["critic_loss"]
         return loss, metrics
 
@@ -108,7 +112,9 @@ class DTLearner(BaseLearner):
             actions = self.scaling.action(batch.action, self.profile.action_space)
             dropout, returns = Dropout(self.config.dropout, key), self.scale_return(batch.outcome)
             outputs = network(returns, states, actions, batch.timestep, dropout=dropout)
-            return self.finish(outputs), network.predict_return(states) if self.predicts_return else returns
+            return self.finish(outputs), network.predict_return(
+                states
+            ) if self.predicts_return else returns
 
         return forward
 
@@ -172,7 +178,9 @@ class DTPolicy(BasePolicy):
         outputs = learner.network.apply({"params": self.params.trained}, returns, *inputs, True)
         return flat_action(learner.finish(outputs[:, 0]), learner.scaling, self.action_space)
 
-    def act(self, state: History, observation: Tree, reward: Array, key: Key) -> tuple[Array, History, Tree]:
+    def act(
+        self, state: History, observation: Tree, reward: Array, key: Key
+    ) -> tuple[Array, History, Tree]:
         history = self.observe(state, observation, reward)
         actions = self.choose(history)
         action = actions[0]

@@ -46,7 +46,9 @@ class LogProbs(NamedTuple):
 
 def state_columns(config: TT, space: Space) -> np.ndarray:
     """The observation columns that become tokens. A goal is a condition, not part of the state."""
-    return np.setdiff1d(np.arange(space.columns), space.columns_of("desired_goal") if config.goals else ())
+    return np.setdiff1d(
+        np.arange(space.columns), space.columns_of("desired_goal") if config.goals else ()
+    )
 
 
 @pytree
@@ -83,7 +85,9 @@ class TTLearner(BaseLearner):
     @property
     def bins(self) -> Bins:
         """Of the state, the action, the reward and the value, in that order."""
-        return Bins(jnp.asarray(self.statistics["edges"]), jnp.asarray(self.statistics["centres"]))
+        return Bins(
+            *(jnp.asarray(self.statistics[name]) for name in ("edges", "centres", "extent"))
+        )
 
     @property
     def network(self) -> StepLevel | TokenLevel:
@@ -101,9 +105,11 @@ class TTLearner(BaseLearner):
         per_step = slots * (config.width if config.level == "token" else 16)
         return int(config.context * per_step)
 
+    def fed_values(self, vector: Array, action: Array, reward: Array) -> Float[Array, "... P"]:
+        return jnp.concatenate([vector[..., self.state_columns], action, reward[..., None]], -1)
+
     def tokens(self, vector: Array, action: Array, reward: Array) -> Int[Array, "... P"]:
-        values = [vector[..., self.state_columns], action, reward[..., None]]
-        return self.bins[:-1].encode(jnp.concatenate(values, axis=-1))
+        return self.bins[:-1].encode(self.fed_values(vector, action, reward))
 
     def scale_goal(self, goal: Float[Array, "... G"]) -> Array:
         columns = self.goal_columns
@@ -128,7 +134,9 @@ class TTLearner(BaseLearner):
     def batch(self, steps: Steps, goal: Array | None = None) -> Batch:
         tokens = self.tokens(steps.observation.vector, steps.action, steps.reward)
         window = Window(tokens, steps.timestep, None if goal is None else self.scale_goal(goal))
-        return Batch(window, self.bins[-1:].encode(steps.outcome[..., None])[..., 0], steps.terminal)
+        return Batch(
+            window, self.bins[-1:].encode(steps.outcome[..., None])[..., 0], steps.terminal
+        )
 
     def only_used(self, logits: Array, slot: Array | np.ndarray | int) -> Array:
         """Rules out the bins that a column does not have."""

@@ -51,7 +51,9 @@ class TTModel:
         )[:2]
 
     def advance(self, branches: Branches, parent: Array, child: Array, key: Key) -> Nodes:
-        return self.take_states(branches, parent, child, lambda logits, _: likeliest(logits), None)[0]
+        return self.take_states(branches, parent, child, lambda logits, _: likeliest(logits), None)[
+            0
+        ]
 
     def take_actions(
         self, nodes: Nodes, children: int, choose: Choose, inputs: Tree

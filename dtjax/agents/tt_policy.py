@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from dtjax.agents.learner import BasePolicy
@@ -63,12 +64,15 @@ class TTPolicy(BasePolicy):
         tokens = self.learner.bins[first:-2].encode(action)
         return history._replace(tokens=history.tokens.at[-1, first:-1].set(tokens))
 
+    def goal_of(self, vector: Float[Array, "... S"]) -> Float[Array, "... G"]:
+        if self.goal is None:
+            return vector[..., np.array(self.observation_space.columns_of("desired_goal"))]
+        return jnp.broadcast_to(self.goal, (*vector.shape[:-1], len(self.goal)))
+
     def root(self, history: History, vector: Float[Array, " S"]) -> Tree:
         length, goal = len(history.tokens), None
         if self.learner.config.goals:
-            desired = jnp.array(self.observation_space.columns_of("desired_goal"), int)
-            goal = self.learner.scale_goal(vector[desired] if self.goal is None else self.goal)
-            goal = jnp.broadcast_to(goal, (1, length, len(goal)))
+            goal = jnp.tile(self.learner.scale_goal(self.goal_of(vector)), (1, length, 1))
         timesteps = history.timestep + jnp.arange(-length, 0)
         return self.model.root(Window(history.tokens[None], timesteps[None], goal), vector[None])
 
@@ -76,7 +80,9 @@ class TTPolicy(BasePolicy):
         """Every final beam, from a history that has observed `vector`."""
         return beam_search(self.model, self.root(history, vector), key, self.search, self._score)
 
-    def act(self, state: History, observation: Tree, reward: Array, key: Key) -> tuple[Array, History, Plan]:
+    def act(
+        self, state: History, observation: Tree, reward: Array, key: Key
+    ) -> tuple[Array, History, Plan]:
         vector = self.observation_space.flatten(observation, xp=jnp).vector
         history = self.observe(state, vector, reward)
         executed = state.timestep % self.search.replan_every

@@ -21,6 +21,7 @@ class Bins:
 
     edges: Float[Array, "P V"]  # lower edges; infinite past a column's last bin
     centres: Float[Array, "P V"]  # the mean of each bin's data; the last repeats past the end
+    extent: Float[Array, "P 2"]  # the least and greatest value
 
     @staticmethod
     def fit(
@@ -30,17 +31,19 @@ class Bins:
         size = max(count, *choices)
         edges: Tree = np.full((len(choices), size), np.inf, np.float32)
         centres: Tree = np.zeros_like(edges)
+        extent: Tree = np.zeros((len(choices), 2), np.float32)
         for slot, (column, discrete) in enumerate(zip(columns, choices, strict=True)):
+            extent[slot] = column.min(), column.max()
             if discrete:
                 lower, middle = np.arange(discrete) - 0.5, np.arange(discrete)
             else:
                 lower, middle = _fit_column(column, count, binning)
             edges[slot, : len(lower)] = lower
             centres[slot] = np.pad(middle, (0, size - len(middle)), mode="edge")
-        return Bins(edges, centres)
+        return Bins(edges, centres, extent)
 
     def __getitem__(self, columns: Tree) -> "Bins":
-        return Bins(jnp.asarray(self.edges)[columns], jnp.asarray(self.centres)[columns])
+        return Bins(*(jnp.asarray(array)[columns] for array in vars(self).values()))
 
     @property
     def used(self) -> Array:
@@ -48,6 +51,12 @@ class Bins:
 
     def encode(self, values: Float[Array, "... P"]) -> Int[Array, "... P"]:
         return jnp.sum(values[..., None] >= self.edges[:, 1:], axis=-1, dtype=jnp.int32)
+
+    def excess(self, values: Float[Array, "... P"]) -> Float[Array, "..."]:
+        """How far values lie outside the data's range in all, counted in mean bin widths."""
+        low, high = self.extent.T
+        width = jnp.where(high > low, high - low, 1) / self.used.sum(axis=1)
+        return jnp.sum(jnp.abs(values - jnp.clip(values, low, high)) / width, axis=-1)
 
     def decode(self, tokens: Int[Array, "... P"]) -> Float[Array, "... P"]:
         return jnp.asarray(self.centres)[np.arange(len(self.centres)), tokens]

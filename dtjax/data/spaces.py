@@ -248,7 +248,9 @@ def _inferred_field(path: Path, values: np.ndarray, actions: bool) -> Field:
     if whole and (actions or single):
         low, high = np.float64(values.min(axis=0)), np.float64(values.max(axis=0))
         low = np.minimum(low, 0)
-        if (high - low).max() < (MAX_CHOICES if integer else 64) and (integer or (high > low).any()):
+        if (high - low).max() < (MAX_CHOICES if integer else 64) and (
+            integer or (high > low).any()
+        ):
             shape = () if single else shape
             return _bounded(path, "discrete", shape, low.reshape(shape), high.reshape(shape))
     return Field(path, "box", shape or (1,))

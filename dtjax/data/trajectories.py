@@ -159,7 +159,9 @@ def _recount(vector: np.ndarray, old: Space, new: Space) -> np.ndarray:
     if not any(old.choices):
         return vector
     shifts = [
-        np.subtract(before.low, after.low) if before.kind == "discrete" else np.zeros(before.columns)
+        np.subtract(before.low, after.low)
+        if before.kind == "discrete"
+        else np.zeros(before.columns)
         for before, after in zip(old.fields, new.fields, strict=True)
     ]
     return vector + np.concatenate(shifts, dtype=np.float32)

@@ -39,7 +39,9 @@ def register_environments() -> None:
         gymnasium.register(d4rl_task(robot).id, f"dtjax.envs.d4rl:{robot}", max_episode_steps=1000)
     for env_id, build in _BUILT_IN.items():
         adapter = "dtjax.envs.adapters:AsGymnasium"
-        gymnasium.register(env_id, adapter, kwargs={"env": env_id}, max_episode_steps=build.max_steps)
+        gymnasium.register(
+            env_id, adapter, kwargs={"env": env_id}, max_episode_steps=build.max_steps
+        )
     for layout, limit in _POINT_MAZE_LIMITS.items():
         gymnasium.register(
             f"dtjax/PointMaze{layout}-v0",

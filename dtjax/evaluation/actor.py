@@ -28,8 +28,8 @@ class Actor:
         self._batch = () if num_envs is None else (num_envs,)
         self._space, self._next_seed = policy.observation_space, seed + (num_envs or 1)
         self._seeds = episode_seeds(seed, 1 if num_envs is None else num_envs).reshape(self._batch)
-        states, inputs = blank(policy, self._batch)
-        self._steps, self._info = inputs.step, None
+        states, self._blank = blank(policy, self._batch)
+        self._steps, self._info = self._blank.step, None
         self._state = jax.device_put(states)
         # The weights are baked into the program: passing them would add a tenth to DT's latency.
         step = functools.partial(decide_many if self._batch else decide, jax.device_put(policy))
@@ -44,9 +44,12 @@ class Actor:
 
     def warm_up(self) -> Self:
         """Compiles now, so that no later step does. The history is untouched."""
-        zeros = self._space.zeros(self._batch), np.zeros(self._batch, np.float32)
-        jax.block_until_ready(self._step(self._state, Inputs(*zeros, self._seeds, self._steps)))
+        jax.block_until_ready(self._step(self._state, self._blank))
         return self
+
+    def trace(self) -> Any:
+        """The step as JAX traced it, for its cost or its lowering."""
+        return self._step.trace(self._state, self._blank)
 
     def reset(self, which: Any = None) -> None:
         """Forgets the history of all environments, or of those given by index or by a mask."""
@@ -86,12 +89,18 @@ class Actor:
             array = np.array(None)
         if array.shape != shape and array.dtype != object and array.size == np.prod(shape):
             # Axes of size one may come and go, but nothing is transposed or regrouped.
-            array = array.reshape(shape) if array.squeeze().shape == np.empty(shape).squeeze().shape else array
+            array = (
+                array.reshape(shape)
+                if array.squeeze().shape == np.empty(shape).squeeze().shape
+                else array
+            )
         if array.dtype == object or array.shape != shape:
             found = "is not numeric" if array.dtype == object else f"has the shape {array.shape}"
             problem = f"{found}; pass numbers of shape {shape}"
         elif field.kind == "image":
-            problem = "" if array.dtype == np.uint8 else f"is {array.dtype}; pass the image as uint8"
+            problem = (
+                "" if array.dtype == np.uint8 else f"is {array.dtype}; pass the image as uint8"
+            )
         elif not np.isfinite(array).all():
             problem = "holds NaN or infinity; pass finite numbers"
         elif field.kind == "discrete" and (array != array.round()).any():

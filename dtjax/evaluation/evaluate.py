@@ -9,6 +9,7 @@ from typing import Any, Literal
 import gymnasium
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 
 from dtjax import hardware
 from dtjax.base import Environment, Policy
@@ -106,7 +107,12 @@ def evaluate(
         raise DtjaxError("The data named no environment; pass one, as in --env Hopper-v5.")
     if backend not in ("auto", "jax", "gymnasium") or (batch_size is not None and batch_size < 1):
         raise DtjaxError("The backend must be auto, jax or gymnasium, and the batch size positive.")
-    seeds, spaces = episode_seeds(seed, episodes), (policies[0].observation_space, policies[0].action_space)
+    seeds, spaces = (
+        episode_seeds(seed, episodes),
+        (policies[0].observation_space, policies[0].action_space),
+    )
+    seeds = np.pad(seeds, (0, -episodes % jax.process_count()), mode="edge")
+    seeds = np.split(seeds, jax.process_count())[jax.process_index()]
     task = catalog.as_task(env) if isinstance(env, (str, Task)) else None
     name, pure = task.id if task else _name(env), _jax_form(task or env, backend)
     if pure is not None:
@@ -118,9 +124,12 @@ def evaluate(
         with contextlib.closing(make_env()) as example:
             check_spaces(*spaces, example, "The policy", name)
             driver = Hosted(make_env, 1 if given else batch_size, is_thread_safe(example))
-        with progress_bar("Evaluating", len(policies) * episodes, show=progress) as advance:
+        with progress_bar("Evaluating", len(policies) * len(seeds), show=progress) as advance:
             driver.on_episode = lambda _: advance()
             outcomes = driver.run(policies, seeds)
+    if jax.process_count() > 1:
+        shares = multihost_utils.process_allgather(outcomes)
+        outcomes = Outcomes(*(np.hstack(column)[:, :episodes] for column in shares))
     if not np.isfinite(outcomes.returns).all():
         raise DtjaxError(f"{name} gave a reward that is not finite; check its step function.")
     result = Result(

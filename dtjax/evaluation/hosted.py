@@ -128,8 +128,12 @@ class Hosted:
         for slot in range(live):
             begin(slot)
         while running and not self._stop.is_set():
-            if not all(np.isfinite(column).all() for column in [inputs.reward, *inputs.observation]):
-                raise DtjaxError("The environment returned NaN or infinity; check its step function.")
+            if not all(
+                np.isfinite(column).all() for column in [inputs.reward, *inputs.observation]
+            ):
+                raise DtjaxError(
+                    "The environment returned NaN or infinity; check its step function."
+                )
             actions, states, give_up = _decisions()(policy, states, inputs)
             actions, give_up = np.asarray(actions), jax.device_get(give_up)
             for slot, episode in list(running.items()):

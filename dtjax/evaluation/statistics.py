@@ -43,6 +43,10 @@ def estimate(returns: np.ndarray) -> tuple[Estimate, Estimate]:
         return summarise(returns[rows, rng.integers(episodes, size=(count, seeds, episodes))])
 
     counts = [min(at_once, _RESAMPLES - done) for done in range(0, _RESAMPLES, at_once)]
-    low, high = np.quantile(np.hstack([resample(count) for count in counts]), [0.025, 0.975], axis=1)
-    mean, middle = (Estimate(*map(float, row)) for row in zip(summarise(returns)[:, 0], low, high, strict=True))
+    low, high = np.quantile(
+        np.hstack([resample(count) for count in counts]), [0.025, 0.975], axis=1
+    )
+    mean, middle = (
+        Estimate(*map(float, row)) for row in zip(summarise(returns)[:, 0], low, high, strict=True)
+    )
     return mean, middle

@@ -51,7 +51,9 @@ def save(folder: Path, step: int, arrays: Arrays) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with _manager(folder, read_only=False) as manager:
-            manager.save(step, args=ocp.args.PyTreeSave(arrays | {"digest": _digest(arrays)}), force=True)
+            manager.save(
+                step, args=ocp.args.PyTreeSave(arrays | {"digest": _digest(arrays)}), force=True
+            )
     except Exception as error:  # TensorStore reports a full disk as a ValueError
         raise DtjaxError(
             f"Cannot write a checkpoint to {folder} ({first_line(error)}); free some space, "

@@ -53,7 +53,12 @@ def load(
         data = with_environment(data, env)
     if all(isinstance(source, (str, os.PathLike)) for source in sources):
         paths = [str(Path(s).resolve()) if Path(s).exists() else str(s) for s in sources]
-        options = {"columns": columns, "decimal": decimal, "best": best, "delay_rewards": delay_rewards}
+        options = {
+            "columns": columns,
+            "decimal": decimal,
+            "best": best,
+            "delay_rewards": delay_rewards,
+        }
         data = dataclasses.replace(data, recipe={"sources": paths, **options})
     return data
 
@@ -103,7 +108,9 @@ def _read_object(source: Any, columns: Columns | None, decimal: str | None) -> T
         return minari.read_dataset(source)
     if isinstance(source, (list, tuple)):
         return arrays.from_episodes(source, columns)
-    raise DtjaxError("this is no source; pass a path, a dict of arrays, a list of episodes or a DataFrame.")
+    raise DtjaxError(
+        "this is no source; pass a path, a dict of arrays, a list of episodes or a DataFrame."
+    )
 
 
 def _read_path(path: Path, columns: Columns | None, decimal: str | None) -> Trajectories:
@@ -113,7 +120,10 @@ def _read_path(path: Path, columns: Columns | None, decimal: str | None) -> Traj
         if _MINARI_ID.fullmatch(path.as_posix()):
             return minari.read_folder(minari.locate(path.as_posix()))
         raise DtjaxError("there is no such file; a Minari id ends in a version, such as -v0.")
-    if (path.parent / "metadata.json").exists() and path.name in ("main_data.hdf5", "metadata.json"):
+    if (path.parent / "metadata.json").exists() and path.name in (
+        "main_data.hdf5",
+        "metadata.json",
+    ):
         return minari.read_folder(path.parent)
     with path.open("rb") as file:
         start = file.read(4)

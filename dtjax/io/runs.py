@@ -15,19 +15,31 @@ import filelock
 import numpy as np
 from flax import traverse_util
 
-from dtjax.agents.agent import LEARNERS, Agent
+from dtjax.agents.agent import LEARNERS, Agent, agent_name
 from dtjax.agents.critic import QFunction
 from dtjax.agents.learner import Profile
 from dtjax.base import Tree
 from dtjax.console import warn
 from dtjax.data.spaces import Space
-from dtjax.data.trajectories import Task
+from dtjax.data.trajectories import Task, Trajectories
+from dtjax.data.windows import held_out_episodes
 from dtjax.errors import DtjaxError, first_line
 from dtjax.io import checkpoints
 from dtjax.io.folders import new_folder, replace_text, writing
+from dtjax.io.load import load
 
 FORMAT = 1
-_PACKAGES = ("dtjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "gymnasium", "mujoco")
+_PACKAGES = (
+    "dtjax",
+    "jax",
+    "jaxlib",
+    "flax",
+    "optax",
+    "orbax-checkpoint",
+    "numpy",
+    "gymnasium",
+    "mujoco",
+)
 
 
 def versions() -> dict[str, str]:
@@ -56,15 +68,53 @@ class Run:
         assert self.folder is not None
         return self.folder
 
+    @property
+    def name(self) -> str:
+        return agent_name(self.learners["agent"].config, "critic" in self.learners)
+
     def checkpoint_folder(self, stage: str) -> Path:
         return self.path / "checkpoints" / stage
 
     def steps_done(self, stage: str) -> int | None:
         return checkpoints.latest_step(self.checkpoint_folder(stage))
 
+    def load_data(self, moved: Any = None) -> Trajectories:
+        """The data that the run was trained on, from where it was or from `moved`."""
+        recipe = dict(self.data.get("recipe") or {})
+        sources = recipe.pop("sources", None)
+        if moved is None and sources is None:
+            raise DtjaxError(f"The data of {self.path} did not come from a file; pass it as data.")
+        data = (
+            moved
+            if isinstance(moved, Trajectories)
+            else load(sources if moved is None else moved, **recipe)
+        )
+        if data.fingerprint() != self.data["fingerprint"]:
+            raise DtjaxError(
+                f"{data.name} has changed since {self.path} began; pass the original as --data, "
+                "or train a new run with --start-from."
+            )
+        return data
+
+    def held_out_data(self) -> Trajectories:
+        data = self.load_data()
+        episodes = held_out_episodes(data.episodes, self.learners["agent"].config.held_out)
+        if not len(episodes):
+            warn(f"{self.path} held out no episodes, so these are ones that it was trained on.")
+        return data.select(episodes) if len(episodes) else data
+
     def agent(self, weights: dict[str, Tree]) -> Agent:
-        critic = QFunction(self.learners["critic"], weights["critic"]) if "critic" in weights else None
-        return Agent(self.learners["agent"], weights["agent"], self.seeds, self.data_returns, self.task, critic)
+        critic = (
+            QFunction(self.learners["critic"], weights["critic"]) if "critic" in weights else None
+        )
+        return Agent(
+            self.learners["agent"],
+            weights["agent"],
+            self.seeds,
+            self.data_returns,
+            self.task,
+            critic,
+        )
 
     def create(self, out: Path, first_weights: Tree = None) -> "Run":
         """The folder appears whole, or not at all."""
@@ -78,7 +128,9 @@ class Run:
             np.savez(scratch / "statistics.npz", data_returns=self.data_returns, **arrays)
             run.write_description()
             if first_weights is not None:
-                checkpoints.save(run.checkpoint_folder("agent"), 0, flatten(first_weights, "trained"))
+                checkpoints.save(
+                    run.checkpoint_folder("agent"), 0, flatten(first_weights, "trained")
+                )
         return dataclasses.replace(self, folder=out)
 
     def write_description(self) -> None:
@@ -122,6 +174,17 @@ class Run:
                 rows.append(json.loads(line))
         return rows
 
+    def evaluations(self) -> list[dict[str, Any]]:
+        """Those of the last checkpoint."""
+        return [
+            row for row in self.records("evaluations") if row["step"] == self.steps_done("agent")
+        ]
+
+    def store_evaluations(self, rows: list[dict[str, Any]]) -> None:
+        """A run that may only be read is left as it is."""
+        if os.access(self.path, os.W_OK):
+            self.append("evaluations", [row | {"step": self.steps_done("agent")} for row in rows])
+
     def append(self, name: str, rows: list[dict[str, Any]]) -> None:
         path = self.path / f"{name}.jsonl"
         with writing(path), path.open("a", encoding="utf-8") as file:
@@ -132,7 +195,10 @@ _SPACES = ("observation_space", "action_space")
 
 
 def flatten(tree: Tree, prefix: str) -> checkpoints.Arrays:
-    return {name: np.asarray(leaf) for name, leaf in traverse_util.flatten_dict({prefix: tree}, sep="-").items()}
+    return {
+        name: np.asarray(leaf)
+        for name, leaf in traverse_util.flatten_dict({prefix: tree}, sep="-").items()
+    }
 
 
 def unflatten(arrays: checkpoints.Arrays, prefix: str) -> Tree:
@@ -157,7 +223,9 @@ def open_run(path: str | os.PathLike[str]) -> Run:
             f"The run {folder} is damaged ({first_line(error)}); "
             "restore its run.json and statistics.npz from a copy."
         ) from error
-    raise DtjaxError(f"{folder} has format {version}, and this dtjax reads up to {FORMAT}; upgrade dtjax.")
+    raise DtjaxError(
+        f"{folder} has format {version}, and this dtjax reads up to {FORMAT}; upgrade dtjax."
+    )
 
 
 def _parse(description: dict[str, Any], folder: Path) -> Run:
@@ -181,7 +249,9 @@ def restore(path: str | os.PathLike[str]) -> Agent:
     for stage, learner in run.learners.items():
         step = run.steps_done(stage)
         if step is None:
-            raise DtjaxError(f"{run.path} has no checkpoint of its {stage} yet; run dtjax resume on it.")
+            raise DtjaxError(
+                f"{run.path} has no checkpoint of its {stage} yet; run dtjax resume on it."
+            )
         if step < learner.config.steps and run.data:
             warn(f"{run.path} is unfinished, at step {step:,} of {learner.config.steps:,}.")
         weights[stage] = unflatten(checkpoints.read(run.checkpoint_folder(stage), step), "trained")

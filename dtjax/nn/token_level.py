@@ -16,7 +16,14 @@ from jaxtyping import Array, Float, Int
 from dtjax.data.windows import take, visible
 from dtjax.nn.layers import NO_DROPOUT, Dense, Dropout
 from dtjax.nn.trajectory import Logits, Outcome, TrajectoryNetwork, Window, previous, project
-from dtjax.nn.transformer import EVERY, TOKEN_AXES, Cache, Transformer, distances_between, last_tokens
+from dtjax.nn.transformer import (
+    EVERY,
+    TOKEN_AXES,
+    Cache,
+    Transformer,
+    distances_between,
+    last_tokens,
+)
 
 
 class Cursor(NamedTuple):
@@ -82,9 +89,13 @@ class TokenLevel(TrajectoryNetwork):
             shared = jax.lax.slice_in_dim(old, self.slots, self._shared, axis=axis)[parent]
             branched = jax.lax.slice_in_dim(old, self._shared, size, axis=axis)
             by_child = jnp.moveaxis(branched, axis, 1).reshape(len(old), self.actions, children, -1)
-            chosen = by_child[parent, :, child].reshape(len(parent), self.actions, self.config.heads, -1)
+            chosen = by_child[parent, :, child].reshape(
+                len(parent), self.actions, self.config.heads, -1
+            )
             room = jnp.zeros_like(old, shape=(len(parent), size - self._past, *chosen.shape[2:]))
-            return jnp.concatenate([shared, *(jnp.moveaxis(x, 1, axis) for x in (chosen, room))], axis)
+            return jnp.concatenate(
+                [shared, *(jnp.moveaxis(x, 1, axis) for x in (chosen, room))], axis
+            )
 
         cache = tuple(jax.tree.map(reorder, layer, TOKEN_AXES) for layer in cursor.cache)
         age, goal = take((cursor.age + 1, cursor.goal), parent)

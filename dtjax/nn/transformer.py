@@ -12,7 +12,7 @@ from dtjax.nn.layers import NO_DROPOUT, Dense, Dropout, LayerNorm
 from dtjax.settings import Architecture
 
 EVERY = slice(None)
-_ACTIVATIONS = {"relu": nn.relu, "gelu": nn.gelu}
+_ACTIVATIONS = {"relu": nn.relu, "gelu": nn.gelu, "gelu_erf": lambda x: nn.gelu(x, False)}
 
 
 class LayerCache(NamedTuple):
@@ -28,7 +28,9 @@ def last_tokens(cache: Cache, count: int, room: int = 0) -> Cache:
     """The newest `count` entries of a cache, followed by `room` empty ones."""
 
     def crop(array: Array, axis: int) -> Array:
-        padding = [(count - array.shape[axis], room, 0) if a == axis else (0, 0, 0) for a in range(4)]
+        padding = [
+            (count - array.shape[axis], room, 0) if a == axis else (0, 0, 0) for a in range(4)
+        ]
         return jax.lax.pad(array, 0.0, padding)
 
     return tuple(jax.tree.map(crop, layer, TOKEN_AXES) for layer in cache)
@@ -78,7 +80,9 @@ class Block(nn.Module):
             )
         x = x[:, read]
         mixed = attend(by_head("query", normed[:, read]), fresh, bias[..., read, :], dropout)
-        x += dropout(Dense(width, precision, gain, name="mix")(mixed.swapaxes(1, 2).reshape(x.shape)))
+        x += dropout(
+            Dense(width, precision, gain, name="mix")(mixed.swapaxes(1, 2).reshape(x.shape))
+        )
         hidden = Dense(4 * width, precision, name="expand")(LayerNorm(name="mlp_norm")(x))
         hidden = _ACTIVATIONS[self.shape.activation](hidden)
         return x + dropout(Dense(width, precision, gain, name="contract")(hidden)), fresh

@@ -58,7 +58,9 @@ def beam_search(
     carry, first = expand(nodes, start, keys[0, 1])
     (_, beams), rest = jax.lax.scan(deepen, carry, keys[1:])
     steps = jax.tree.map(lambda head, tail: jnp.concatenate([head[None], tail]), first, rest)
-    _, traced = jax.lax.scan(lambda row, step: take(step, row), jnp.arange(width), steps, reverse=True)
+    _, traced = jax.lax.scan(
+        lambda row, step: take(step, row), jnp.arange(width), steps, reverse=True
+    )
     states, actions, rewards = (column.swapaxes(0, 1) for column in traced)
     return Plan(states, actions, rewards, beams.score)
 

@@ -30,7 +30,11 @@ class Behaviour:
         field = self.action_space.fields[0]
         low, high = (np.reshape(bound, field.shape) for bound in (field.low, field.high))
         if field.kind == "discrete":
-            return jax.random.randint(key, field.shape, low.astype(int), high.astype(int) + 1), (), ()
+            return (
+                jax.random.randint(key, field.shape, low.astype(int), high.astype(int) + 1),
+                (),
+                (),
+            )
         return jax.random.uniform(key, field.shape, minval=low, maxval=high), (), ()
 
 
@@ -75,7 +79,9 @@ def stored_layers(path: Path) -> Tree:
     with h5py.File(path, "r") as file:
         names = [f"metadata/policy/{name}" for name in ("fc0", "fc1", "last_fc", "last_fc_log_std")]
         if not all(name in file for name in names):
-            raise DtjaxError(f"{path} stores no behaviour policy; D4RL's medium and expert -v2 files do.")
+            raise DtjaxError(
+                f"{path} stores no behaviour policy; D4RL's medium and expert -v2 files do."
+            )
         return [(file[name]["weight"][()].T, file[name]["bias"][()]) for name in names]
 
 
@@ -118,7 +124,9 @@ class Waypoints(Behaviour):
         walk = jax.tree.map(lambda new, old: jnp.where(state.cell < 0, new, old), fresh, state)
         onward = jnp.argmin(jnp.where(self.distance[here] <= 1, self.distance[walk.cell], jnp.inf))
         gap = self.centres[onward] + walk.offset - position
-        action = jnp.clip(self.gain * gap - velocity, -1, 1) + 0.5 * jax.random.normal(keys[2], (2,))
+        action = jnp.clip(self.gain * gap - velocity, -1, 1) + 0.5 * jax.random.normal(
+            keys[2], (2,)
+        )
         arrived = (here == walk.cell) & (jnp.linalg.norm(gap) < 0.25)
         walk = walk._replace(cell=jnp.where(arrived, -1, walk.cell))
         return jnp.clip(action, -1, 1), walk, _Progress(arrived & self.one_walk)

@@ -84,7 +84,9 @@ def collect(
     recipe = task if isinstance(task, Recipe) else _recipe(os.fspath(task))
     steps = recipe.steps if steps is None else steps
     if steps < 1 or not 0 <= seed < 512:
-        raise DtjaxError(f"Collect at least 1 step with a seed from 0 to 511, not {steps} with {seed}.")
+        raise DtjaxError(
+            f"Collect at least 1 step with a seed from 0 to 511, not {steps} with {seed}."
+        )
     if out is not None:
         require("minari", "minari")
         check_unused(Path(out))
@@ -99,14 +101,18 @@ def collect(
         if out is not None:
             _write_minari(Path(out), episodes, env, recipe.task)
             return load(out)
-    return dataclasses.replace(from_episodes(episodes, spaces=spaces), name=recipe.task.id, task=recipe.task)
+    return dataclasses.replace(
+        from_episodes(episodes, spaces=spaces), name=recipe.task.id, task=recipe.task
+    )
 
 
 def _recipe(name: str) -> Recipe:
     if name.lower() in TASKS:
         return TASKS[name.lower()]
     if not Path(name).is_file():
-        raise DtjaxError(f"'{name}' is neither a D4RL file nor one of the tasks {', '.join(TASKS)}.")
+        raise DtjaxError(
+            f"'{name}' is neither a D4RL file nor one of the tasks {', '.join(TASKS)}."
+        )
     layers, task = behaviours.stored_layers(Path(name)), load(name).task
     if task is None:
         raise DtjaxError(f"{name} is not from D4RL's Hopper, Walker2d, HalfCheetah or Ant.")
@@ -134,7 +140,9 @@ def _log(
         make_env = functools.partial(make, recipe.task, **recipe.logging)
         driver = Hosted(make_env, thread_safe=thread_safe, record=True, on_episode=keep)
         while total < steps:
-            count = math.ceil((steps - total) * begun / total) if total else min(64, steps // 1000 + 1)
+            count = (
+                math.ceil((steps - total) * begun / total) if total else min(64, steps // 1000 + 1)
+            )
             seeds = episode_seeds(_FIRST_SEED + seed * _SEEDS_PER_SET + begun, count)
             total += driver.run([policy], seeds).lengths.sum()
             begun += count

@@ -54,9 +54,10 @@ def train(
         config: `DT()`, `BC()` or `TT()`.
         data: Trajectories, or anything that `load` takes.
         out: A new run folder. Without one, nothing is saved.
-        steps: Overrides the config's number of updates and, with `critic=True`, the critic's.
+        steps: Overrides the config's number of updates.
         env: The environment's id, where the data does not name it.
-        critic: Train a critic first, to guide the agent.
+        critic: Train a critic first, to guide the agent. `True` gives it at most five times
+            the agent's updates.
         start_from: A run or agent whose weights and scaling to begin with.
         eval_every: Steps between evaluations of `eval_episodes` episodes; 0 for none.
         log_every: Steps between rows of metrics; 0 for fifty rows in all.
@@ -64,10 +65,14 @@ def train(
         callback: Receives each row of metrics.
     """
     if type(config) not in AGENTS.values():
-        raise DtjaxError(f"The config must be dtjax.DT(), dtjax.BC() or dtjax.TT(), not {config!r}.")
+        raise DtjaxError(
+            f"The config must be dtjax.DT(), dtjax.BC() or dtjax.TT(), not {config!r}."
+        )
     seeds = tuple(map(int, seeds))
     if not seeds or len(set(seeds)) < len(seeds) or not all(0 <= seed < 2**32 for seed in seeds):
-        raise DtjaxError(f"Seeds must be distinct whole numbers from 0 to 2**32 - 1, not {list(seeds)}.")
+        raise DtjaxError(
+            f"Seeds must be distinct whole numbers from 0 to 2**32 - 1, not {list(seeds)}."
+        )
     if min(eval_every, log_every, checkpoint_seconds) < 0 or eval_episodes < 1:
         raise DtjaxError("Intervals cannot be negative, and evaluation needs an episode.")
     if tensorboard:
@@ -79,14 +84,21 @@ def train(
     if eval_every and data.task is None:
         raise DtjaxError(f"{data.name} names no environment to evaluate in; pass --env.")
     length: dict[str, int] = {} if steps is None else {"steps": steps}
-    configs: dict[str, Any] = {"critic": Critic(**length) if critic is True else critic} if critic else {}
-    configs["agent"] = config.replace(**length)
+    config = config.replace(**length)
+    if critic is True:  # a short trial should be short in both stages
+        critic = Critic(steps=min(Critic.steps, 5 * config.steps))
+    configs: dict[str, Any] = ({"critic": critic} if critic else {}) | {"agent": config}
     learners = {stage: LEARNERS[type(c)].fit(c, data) for stage, c in configs.items()}
     first_weights = None
     if start_from is not None:
         source = start_from if isinstance(start_from, Agent) else restore(start_from)
         learners["agent"], first_weights = inherit(source, learners["agent"], data, seeds)
-    about = {"name": data.name, "steps": data.steps, "fingerprint": data.fingerprint(), "recipe": data.recipe}
+    about = {
+        "name": data.name,
+        "steps": data.steps,
+        "fingerprint": data.fingerprint(),
+        "recipe": data.recipe,
+    }
     options = {
         "eval_every": eval_every, "eval_episodes": eval_episodes, "log_every": log_every,
         "checkpoint_seconds": checkpoint_seconds, "tensorboard": tensorboard, "stream": stream,
@@ -113,7 +125,7 @@ def resume(
     if not run.data:
         raise DtjaxError(f"{path} was imported, not trained; fine-tune it with --start-from.")
     with _lock(run):
-        data = _same_data(run, data)
+        data = run.load_data(data)
         agent = run.learners["agent"]
         if steps is not None and steps != agent.config.steps:
             if steps < (done := run.steps_done("agent") or 0):
@@ -134,23 +146,12 @@ def _wait_for_all() -> None:
         multihost_utils.sync_global_devices("dtjax")
 
 
-def _same_data(run: Run, data: Any) -> Trajectories:
-    recipe = dict(run.data["recipe"] or {})
-    sources = recipe.pop("sources", None)
-    if data is None and sources is None:
-        raise DtjaxError(f"{run.path} was trained on data from Python; pass the same data to resume.")
-    if not isinstance(data, Trajectories):
-        data = load(sources if data is None else data, **recipe)
-    if data.fingerprint() != run.data["fingerprint"]:
-        raise DtjaxError(
-            f"{data.name} is not the data that {run.path} began with; pass the original as --data, "
-            "or train a new run with --start-from."
-        )
-    return data
-
-
 def _train_stages(
-    run: Run, data: Trajectories, callback: Callback | None, progress: bool, first_weights: Tree = None
+    run: Run,
+    data: Trajectories,
+    callback: Callback | None,
+    progress: bool,
+    first_weights: Tree = None,
 ) -> Agent:
     weights: dict[str, Tree] = {}
     progress = progress and jax.process_index() == 0
@@ -163,13 +164,17 @@ def _train_stages(
         return {"return": result.returns.mean(axis=1)}
 
     for name, learner in run.learners.items():
-        stage = Stage(run, name, Engine(learner, data, run.seeds, run.options["stream"]), callback, progress)
+        stage = Stage(
+            run, name, Engine(learner, data, run.seeds, run.options["stream"]), callback, progress
+        )
         if name == "critic":
             weights[name] = stage.train()
             continue
         guide = None
         if "critic" in weights and isinstance(learner.config, DT):
-            critic = jax.tree.map(lambda leaf: leaf[None].repeat(len(run.seeds), 0), run.learners["critic"])
+            critic = jax.tree.map(
+                lambda leaf: leaf[None].repeat(len(run.seeds), 0), run.learners["critic"]
+            )
             guide = QFunction(critic, weights["critic"])
         stage.score = score if run.options["eval_every"] else None
         weights[name] = stage.train(guide, first_weights)

@@ -19,7 +19,9 @@ _STREAMED_BYTES = 64 << 20  # of batches per transfer
 _HELD_OUT_BATCHES = 4
 
 
-def _resident(update: Update, learner: Any, state: TrainState, data: Split, seeds: Array, span: Array) -> TrainState:
+def _resident(
+    update: Update, learner: Any, state: TrainState, data: Split, seeds: Array, span: Array
+) -> TrainState:
     def step(index: Array, state: TrainState) -> TrainState:
         batch = update.sample(learner, data, seeds, index)
         return update.apply(learner, state, batch, seeds, index, span[2])
@@ -27,7 +29,9 @@ def _resident(update: Update, learner: Any, state: TrainState, data: Split, seed
     return jax.lax.fori_loop(span[0], span[1], step, state)
 
 
-def _streamed(update: Update, learner: Any, state: TrainState, batches: Tree, seeds: Array, span: Array) -> TrainState:
+def _streamed(
+    update: Update, learner: Any, state: TrainState, batches: Tree, seeds: Array, span: Array
+) -> TrainState:
     def step(index: Array, state: TrainState) -> TrainState:
         return update.apply(learner, state, take(batches, index - span[0]), seeds, index, span[2])
 
@@ -51,12 +55,17 @@ def _compiled(function: Any, donate: tuple[int, ...] = ()) -> Any:
 class Engine:
     """Data that fills over half of a device stays on the host, and its batches are streamed."""
 
-    def __init__(self, learner: Any, data: Trajectories, seeds: tuple[int, ...], stream: bool | None = None) -> None:
+    def __init__(
+        self, learner: Any, data: Trajectories, seeds: tuple[int, ...], stream: bool | None = None
+    ) -> None:
         settings, mesh = learner.config, Mesh(jax.devices(), ("batch",))
         # The step count is traced, so that runs of any length share one compiled program.
         self._total = settings.steps
         learner = type(learner)(settings.replace(steps=1), learner.profile, learner.statistics)
-        self._update, self._everywhere = Update(learner.config, mesh), NamedSharding(mesh, PartitionSpec())
+        self._update, self._everywhere = (
+            Update(learner.config, mesh),
+            NamedSharding(mesh, PartitionSpec()),
+        )
         steps = learner.steps(data)
         size = sum(leaf.nbytes for leaf in jax.tree.leaves(steps))
         if stream is None:
@@ -64,10 +73,13 @@ class Engine:
         self.streams = stream
         host = functools.partial(jax.device_put, device=jax.local_devices(backend="cpu")[0])
         to_sampler = host if stream else self.place
-        held = np.isin(np.arange(data.episodes), held_out_episodes(data.episodes, settings.held_out))
+        held = np.isin(
+            np.arange(data.episodes), held_out_episodes(data.episodes, settings.held_out)
+        )
         held, steps = np.repeat(held, data.lengths), to_sampler(steps)
         self._data, held_out = (
-            Split(steps, to_sampler(np.flatnonzero(rows).astype(np.int32))) for rows in (~held, held)
+            Split(steps, to_sampler(np.flatnonzero(rows).astype(np.int32)))
+            for rows in (~held, held)
         )
         self._learner, self._seeds = self.place((learner, np.array(seeds, np.uint32)))
         self._sampler = to_sampler((learner, np.array(seeds, np.uint32)))
@@ -81,7 +93,8 @@ class Engine:
         if jax.process_count() == 1:
             return jax.device_put(tree, self._everywhere)
         return jax.tree.map(
-            lambda leaf: jax.make_array_from_process_local_data(self._everywhere, np.asarray(leaf)), tree
+            lambda leaf: jax.make_array_from_process_local_data(self._everywhere, np.asarray(leaf)),
+            tree,
         )
 
     def init(self, held: Tree = None) -> TrainState:
@@ -97,17 +110,26 @@ class Engine:
         """Applies the updates numbered from `start` up to `stop`. It consumes `state`."""
         for first in range(start, stop, self._per_transfer if self.streams else stop - start):
             last = min(first + self._per_transfer, stop) if self.streams else stop
-            source = self._batches(self._data, first, self._per_transfer) if self.streams else self._data
+            source = (
+                self._batches(self._data, first, self._per_transfer) if self.streams else self._data
+            )
             span = self.place(np.array([first, last, self._total], np.int32))
             run = _compiled(_streamed if self.streams else _resident, (2,))
             state = run(self._update, self._learner, state, source, self._seeds, span)
         return state
 
+    def trace(self, state: TrainState) -> Any:
+        """The training program as JAX traced it, for its cost."""
+        arguments = self._learner, state, self._data, self._seeds, self.place(np.zeros(3, np.int32))
+        return _compiled(_resident, (2,)).trace(self._update, *arguments)
+
     def held_out_metrics(self, state: TrainState) -> dict[str, np.ndarray]:
         if self._held_out is None:
             return {}
         measure = _compiled(_measure_many)
-        return dict(jax.device_get(measure(self._update, self._learner, state.params, self._held_out)))
+        return dict(
+            jax.device_get(measure(self._update, self._learner, state.params, self._held_out))
+        )
 
     def _batches(self, data: Split, first: int, count: int) -> Tree:
         learner, seeds = self._sampler

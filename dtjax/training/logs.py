@@ -25,7 +25,9 @@ class Logs:
         if not self._writes:
             return
         # Steps past the checkpoint are about to be trained, and logged, again.
-        kept = [row for row in run.records("metrics") if row["stage"] != stage or row["step"] <= start]
+        kept = [
+            row for row in run.records("metrics") if row["stage"] != stage or row["step"] <= start
+        ]
         replace_text(run.path / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in kept))
         if run.options["tensorboard"]:
             writer = require("tensorboardX", "tensorboard").SummaryWriter
@@ -37,7 +39,9 @@ class Logs:
         rows = []
         for index, seed in enumerate(self._run.seeds):
             values = {name: float(per_seed[index]) for name, per_seed in metrics.items()}
-            rows.append({"stage": self._stage, "step": step, "seed": seed, "seconds": seconds, **values})
+            rows.append(
+                {"stage": self._stage, "step": step, "seed": seed, "seconds": seconds, **values}
+            )
             for name, value in values.items() if self._boards else ():
                 self._boards[seed].add_scalar(f"{self._stage}/{name}", value, step)
         if self._writes:

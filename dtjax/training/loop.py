@@ -37,7 +37,11 @@ class Interrupted(KeyboardInterrupt):
 def _deferred_signals() -> Iterator[list[int]]:
     """Notes Ctrl-C and SIGTERM instead of dying of them."""
     caught: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    numbers = (
+        (signal.SIGINT, signal.SIGTERM)
+        if threading.current_thread() is threading.main_thread()
+        else ()
+    )
     before = {number: signal.signal(number, lambda n, _: caught.append(n)) for number in numbers}
     try:
         yield caught
@@ -87,18 +91,24 @@ class Stage:
                 if step == total or any(step % n == 0 for n in periods):
                     metrics = self._metrics(state, summed, step, total)
                     logs.write(step, round(seconds, 3), metrics)
-                    state = state._replace(sums=self.engine.place({k: 0 * metrics[k] for k in state.sums}))
+                    state = state._replace(
+                        sums=self.engine.place({k: 0 * metrics[k] for k in state.sums})
+                    )
                     summed, note = 0, f"loss {metrics['loss'].mean():.4g}"
                 advance(count, note)
                 due = time.monotonic() - saved_at >= options["checkpoint_seconds"]
                 stride, due, signalled = _agreed(
-                    int(np.clip(_SECONDS_PER_CALL * count / took, 1, 4 * stride)), due, max(caught, default=0)
+                    int(np.clip(_SECONDS_PER_CALL * count / took, 1, 4 * stride)),
+                    due,
+                    max(caught, default=0),
                 )
                 if due or signalled or step == total:
                     self._save(state, step, summed, seconds)
                     saved_at = time.monotonic()
                 if signalled:
-                    where = f"; continue with dtjax resume {self.run.folder}" if self.run.folder else ""
+                    where = (
+                        f"; continue with dtjax resume {self.run.folder}" if self.run.folder else ""
+                    )
                     raise Interrupted(f"Stopped at step {step:,} of {total:,}{where}.", signalled)
         return jax.device_get(state.params.trained)
 
@@ -106,7 +116,9 @@ class Stage:
         """The state, its step, the number of steps in its sums, and the seconds spent."""
         state = self.engine.init(held)
         step = self.run.steps_done(self.name) if self.run.folder else None
-        arrays = {} if step is None else checkpoints.read(self.run.checkpoint_folder(self.name), step)
+        arrays = (
+            {} if step is None else checkpoints.read(self.run.checkpoint_folder(self.name), step)
+        )
         if step:
             leaves, structure = jax.tree.flatten(state.optimiser)
             optimiser = structure.unflatten([arrays[f"optimiser-{i}"] for i in range(len(leaves))])
@@ -131,7 +143,9 @@ class Stage:
 
     def _metrics(self, state: TrainState, summed: int, step: int, total: int) -> dict[str, Any]:
         metrics = {name: np.asarray(value) / summed for name, value in state.sums.items()}
-        metrics |= {f"held_out_{name}": v for name, v in self.engine.held_out_metrics(state).items()}
+        metrics |= {
+            f"held_out_{name}": v for name, v in self.engine.held_out_metrics(state).items()
+        }
         if self.score and (step % self.run.options["eval_every"] == 0 or step == total):
             metrics |= self.score(jax.device_get(state.params.trained))
         return metrics

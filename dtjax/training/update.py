@@ -62,7 +62,9 @@ class Update:
             optax.scale_by_adam(),
             optax.add_decayed_weights(
                 self.settings.weight_decay,
-                lambda weights: jax.tree.map_with_path(lambda path, _: "kernel" in str(path[-1]), weights),
+                lambda weights: jax.tree.map_with_path(
+                    lambda path, _: "kernel" in str(path[-1]), weights
+                ),
             ),
         )
 
@@ -82,12 +84,20 @@ class Update:
         """The loss and its parts, without dropout."""
 
         def one(params: Params, batch: Tree) -> Metrics:
-            return self._averaged(lambda rows, _: _named(*learner.loss(params, rows, None)), learner, batch)
+            return self._averaged(
+                lambda rows, _: _named(*learner.loss(params, rows, None)), learner, batch
+            )
 
         return over_seeds(one, params, batch)
 
     def apply(
-        self, learner: Learner, state: TrainState, batch: Tree, seeds: Array, step: Array, total: Array
+        self,
+        learner: Learner,
+        state: TrainState,
+        batch: Tree,
+        seeds: Array,
+        step: Array,
+        total: Array,
     ) -> TrainState:
         def one(state: TrainState, batch: Tree, seed: Array) -> TrainState:
             def gradient(rows: Tree, part: Array) -> Tree:
@@ -102,13 +112,17 @@ class Update:
             trained = state.params.trained
             direction, optimiser = self._optimiser.update(gradients, state.optimiser, trained)
             rate = learning_rate(self.settings, step, total)
-            trained = jax.tree.map(lambda weight, change: weight - rate * change, trained, direction)
+            trained = jax.tree.map(
+                lambda weight, change: weight - rate * change, trained, direction
+            )
             params = learner.refresh(state.params._replace(trained=trained))
             return TrainState(params, optimiser, jax.tree.map(jnp.add, state.sums, metrics))
 
         return over_seeds(one, state, batch, seeds)
 
-    def _averaged(self, function: Callable[[Tree, Array], Tree], learner: Learner, batch: Tree) -> Tree:
+    def _averaged(
+        self, function: Callable[[Tree, Array], Tree], learner: Learner, batch: Tree
+    ) -> Tree:
         """The mean of `function` over parts of the batch that suit the device."""
         size = self.settings.batch_size
         budget = _CPU_ACTIVATIONS if hardware.on_cpu() else hardware.device_memory() // 1024
@@ -123,7 +137,9 @@ class Update:
 
         if parts == 1:
             return spread(batch, jnp.int32(0))
-        batch = jax.tree.map(lambda rows: rows.reshape(parts, size // parts, *rows.shape[1:]), batch)
+        batch = jax.tree.map(
+            lambda rows: rows.reshape(parts, size // parts, *rows.shape[1:]), batch
+        )
         spread = jax.jit(spread)  # so that it is traced once for its shapes and its use
         shapes = jax.eval_shape(spread, take(batch, 0), jnp.int32(0))
         total, _ = jax.lax.scan(

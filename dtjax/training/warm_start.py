@@ -16,11 +16,15 @@ from dtjax.settings import Training
 _FREE = {*vars(Training()), "dropout", "precision", "action_weight", "expectile", "critic_weight"}
 
 
-def inherit(source: Agent, learner: Any, data: Trajectories, seeds: tuple[int, ...]) -> tuple[Any, Tree]:
+def inherit(
+    source: Agent, learner: Any, data: Trajectories, seeds: tuple[int, ...]
+) -> tuple[Any, Tree]:
     """A learner with the source's scaling and bins, which its weights assume, and those weights."""
     old, new = source.config, learner.config
     if type(old) is not type(new):
-        raise DtjaxError(f"A {type(new).__name__} cannot start from a {type(old).__name__}; train the same kind.")
+        raise DtjaxError(
+            f"A {type(new).__name__} cannot start from a {type(old).__name__}; train the same kind."
+        )
     for name, value in vars(old).items():
         if name not in _FREE and getattr(new, name) != value:
             raise DtjaxError(

@@ -67,14 +67,21 @@ def tt_plan(observations: int, actions: int, beam_width: int, horizon: int) -> W
         earned, first = torch.zeros(1), torch.zeros(1, 0, dtype=torch.long)
         for depth in range(horizon):
             rows = rows.repeat(2)
-            logits, cache, earned, first = logits[rows], pick(cache, rows), earned[rows], first[rows]
+            logits, cache, earned, first = (
+                logits[rows],
+                pick(cache, rows),
+                earned[rows],
+                first[rows],
+            )
             for _ in range(actions):
                 token = torch.multinomial(logits.softmax(-1), 1)
                 first = torch.cat([first, token], 1)[:, :actions]
                 logits, cache = feed(token, cache)
             earned = earned + 0.99**depth * (logits.softmax(-1) @ centres)
             logits, cache = feed(logits.argmax(-1, keepdim=True), cache)
-            best = (earned + 0.99 ** (depth + 1) * (logits.softmax(-1) @ centres)).topk(beam_width)[1]
+            best = (earned + 0.99 ** (depth + 1) * (logits.softmax(-1) @ centres)).topk(beam_width)[
+                1
+            ]
             logits, earned, first = logits[best], earned[best], first[best]
             if depth + 1 < horizon:
                 cache = pick(cache, best)

@@ -90,11 +90,15 @@ def build(
     if steps > MAX_STEPS:
         raise DtjaxError(f"it has {steps:,} steps, above the limit of {MAX_STEPS:,}.")
     if values["reward"].size != steps:
-        raise DtjaxError(f"each reward must be one number, not of shape {values['reward'].shape[1:]}.")
+        raise DtjaxError(
+            f"each reward must be one number, not of shape {values['reward'].shape[1:]}."
+        )
     for role in _VALUES:
         for path, leaf in walk(values[role]):
             if leaf.dtype.kind == "f":
-                _refuse(leaf, ~np.isfinite(leaf), (role, *path), boundaries, "finite float32 numbers")
+                _refuse(
+                    leaf, ~np.isfinite(leaf), (role, *path), boundaries, "finite float32 numbers"
+                )
     if spaces is None:
         actions = Space.infer(values["action"], actions=True)
         if continuous and actions.discrete:

@@ -7,7 +7,9 @@ import numpy as np
 
 from dtjax.errors import DtjaxError
 
-_WORDS = dict.fromkeys(["true", "t", "yes", "y"], "1") | dict.fromkeys(["false", "f", "no", "n"], "0")
+_WORDS = dict.fromkeys(["true", "t", "yes", "y"], "1") | dict.fromkeys(
+    ["false", "f", "no", "n"], "0"
+)
 _MISSING = ["", "nan", "na", "n/a", "none", "null", "<na>"]
 _GROUPED = r"[+-]?[1-9]\d{0,2}(?:%s\d{3})+"
 
@@ -77,7 +79,9 @@ class Cells:
                 doubtful = doubtful or (name, grouped)
         floats = self._frame.select_dtypes("floating")
         if doubtful and not (floats % 1 > 0).any(axis=None):
-            self._fail(*doubtful, "may have a decimal or a thousands comma", "pass --decimal , or .")
+            self._fail(
+                *doubtful, "may have a decimal or a thousands comma", "pass --decimal , or ."
+            )
         return "."
 
     def _fail(self, name: str, where: Any, problem: str, remedy: str = "correct that cell") -> None:

@@ -39,7 +39,10 @@ def read_hdf5(path: Path, columns: Columns | None) -> Trajectories:
 def _used(group: Any, columns: Columns | None) -> dict[str, Any]:
     """The group's members that have a role, still unread; all of them if the layout is unknown."""
     nested = [name for names in (columns or {}).values() for name in np.atleast_1d(names)]
-    names = [*group, *(name for text in nested for name in text.split(",") if "/" in name and name in group)]
+    names = [
+        *group,
+        *(name for text in nested for name in text.split(",") if "/" in name and name in group),
+    ]
     roles = find_roles(names, columns)
     if {"observation", "action", "reward"} <= set(roles):
         names = [name for found in roles.values() for name in found]

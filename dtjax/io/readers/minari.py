@@ -50,7 +50,9 @@ def read_folder(folder: Path) -> Trajectories:
         env = make(_task(metadata) or Task("(none is named)"))
         spaces = [getattr(env, name) for name in names]
         env.close()
-    backend = require("minari.dataset._storages", "minari").get_minari_storage(metadata["data_format"])
+    backend = require("minari.dataset._storages", "minari").get_minari_storage(
+        metadata["data_format"]
+    )
     storage = backend(folder, *spaces, jpeg_encoding=metadata.get("jpeg_encoding", True))
     return _read(storage, range(metadata["total_episodes"]), metadata["total_steps"], metadata)
 
@@ -62,7 +64,10 @@ def read_dataset(dataset: Any) -> Trajectories:
 
 
 def _read(storage: Any, episodes: Iterable[int], steps: int, metadata: Any) -> Trajectories:
-    spaces = Space.from_gymnasium(storage.observation_space), Space.from_gymnasium(storage.action_space)
+    spaces = (
+        Space.from_gymnasium(storage.observation_space),
+        Space.from_gymnasium(storage.action_space),
+    )
     check_size(steps * sum(array.nbytes for space in spaces for array in space.zeros()))
     data = from_episodes(storage.get_episodes(episodes), spaces=spaces)
     if data.steps != steps:

@@ -48,7 +48,9 @@ def find_roles(available: Iterable[str], columns: Columns | None = None) -> dict
     return {role: found for role, found in roles.items() if found}
 
 
-def require_roles(roles: Mapping[str, list[str]], available: Sequence[str], columns: Columns | None) -> None:
+def require_roles(
+    roles: Mapping[str, list[str]], available: Sequence[str], columns: Columns | None
+) -> None:
     listed = ", ".join(map(str, available[:20])) + (", ..." if len(available) > 20 else "")
     for role in dict.fromkeys([*(columns or {}), "observation", "action", "reward"]):
         if role not in roles:

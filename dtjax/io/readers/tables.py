@@ -52,7 +52,10 @@ def from_frame(
     cells = Cells(frame[needed], decimal, unit)
     with np.errstate(over="ignore"):
         values = {
-            role: np.hstack([cells.numbers(name) for name in found], dtype=float if role == "step" else np.float32)
+            role: np.hstack(
+                [cells.numbers(name) for name in found],
+                dtype=float if role == "step" else np.float32,
+            )
             for role, found in numeric.items()
         }
     values |= {role: _codes(frame, roles[role], unit) for role in _IDS if role in roles}

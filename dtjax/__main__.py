@@ -1,0 +1,3 @@
+from dtjax.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Benchmarks of planning, training, acting and evaluation."""

@@ -1,0 +1,55 @@
+"""The command line: argument parsing and printing. A command's module loads only when it runs."""
+
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+import dtjax
+from dtjax.errors import DtjaxError
+
+COMMANDS = {
+    "demo": "log Pendulum episodes, train BC, DT and TT, and compare them",
+    "collect": "log a data set from a built-in task or a D4RL file's policy",
+    "inspect": "describe a data set or a run",
+    "train": "train dt, bc or tt",
+    "resume": "continue or extend a run",
+    "eval": "score a run in an environment",
+    "imagine": "see what a TT expects to happen",
+    "report": "write an HTML page about some runs",
+    "bench": "time plan, train, act or eval",
+    "export": "write a policy that runs without dtjax",
+    "import": "read a Hugging Face Decision Transformer",
+}
+_MODULES = {"eval": "evaluate", "import": "import_model"}
+
+
+def _usage() -> str:
+    listed = "\n".join(f"  {name:<9}{summary}" for name, summary in COMMANDS.items())
+    return f"usage: dtjax COMMAND [options]\n\n{listed}\n\ndtjax COMMAND --help lists the options."
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    command, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if command in ("-h", "--help", "--version"):
+        print(dtjax.__version__ if command == "--version" else _usage())
+        return 0
+    try:
+        if command not in COMMANDS:
+            raise DtjaxError(f"There is no command '{command}'; use one of {', '.join(COMMANDS)}.")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(
+                f"warning: {message}", file=sys.stderr
+            )
+            importlib.import_module(f"dtjax.cli.{_MODULES.get(command, command)}").main(rest)
+    except DtjaxError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as stop:
+        print(str(stop) or "Stopped.", file=sys.stderr)
+        return 128 + int(getattr(stop, "number", 2))
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return 0

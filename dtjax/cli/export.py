@@ -1,0 +1,35 @@
+from collections.abc import Sequence
+from pathlib import Path
+
+import tyro
+
+from dtjax.cli.options import Acting, options, parse
+from dtjax.cli.output import print_facts, print_json
+from dtjax.errors import DtjaxError
+
+
+@options
+class Export:
+    """Write a whole policy as a jax.export artifact for CPU, CUDA and TPU, and check it."""
+
+    run: tyro.conf.Positional[Path]
+    out: Path  # a new folder
+    seed: int | None = None  # the training seed; by default the run's first
+    json: bool = False
+    acting: Acting
+
+
+def main(argv: Sequence[str]) -> None:
+    args = parse(Export, "export", argv)
+    from dtjax.io.export import export
+    from dtjax.io.runs import restore
+
+    agent, (settings, *others) = restore(args.run), args.acting.settings()
+    if others:
+        raise DtjaxError("An export holds one policy; give each option one value.")
+    difference = export(
+        agent.policy(agent.seeds[0] if args.seed is None else args.seed, **settings), args.out
+    )
+    if args.json:
+        return print_json({"export": str(args.out), "largest_difference": difference})
+    print_facts([("Export", args.out), ("Largest difference from the live policy", difference)])

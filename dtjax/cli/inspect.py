@@ -1,0 +1,111 @@
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import tyro
+
+from dtjax.cli.options import Reading, options, parse
+from dtjax.cli.output import print_facts, print_json, show
+
+_BAR = 40
+
+
+@options
+class Inspect:
+    """Describe a data set, or a run."""
+
+    sources: tyro.conf.Positional[tuple[str, ...]]  # data files, Minari ids or folders; or one run
+    env: str | None = None  # check the data against this environment
+    json: bool = False
+    reading: Reading
+
+
+def main(argv: Sequence[str]) -> None:
+    args = parse(Inspect, "inspect", argv)
+    if len(args.sources) == 1 and any(
+        (Path(args.sources[0]) / n).exists() for n in ("run.json", "checkpoints")
+    ):
+        print_run(args.sources[0], args.json)
+    else:
+        print_data(args.reading.load(args.sources, args.env), args.json)
+
+
+def print_data(data: Any, as_json: bool) -> None:
+    from dtjax.data.summary import summarise
+
+    found = summarise(data)
+    if as_json:
+        return print_json(found)
+    text = {name: show(value) for name, value in found.items()}
+    counts, edges = found["return_histogram"].values()
+    bars = [
+        (
+            "",
+            f"{show(low):>10} to {show(high):>10} {count:>7,} {'#' * -(-_BAR * count // max(counts))}",
+        )
+        for count, low, high in zip(counts, edges, edges[1:], strict=False)
+    ]
+    print_facts(
+        [
+            ("Data", data.name),
+            ("Environment", found["env"] or "not named; pass --env to evaluate"),
+            ("Observations", found["observation_space"]),
+            ("Actions", found["action_space"]),
+            (
+                "Episodes",
+                "{episodes}: {terminated} terminated, {timed_out} timed out".format(**text),
+            ),
+            (
+                "Steps",
+                "{steps}: {length_min} to {length_max} per episode, mean {length_mean}".format(
+                    **text
+                ),
+            ),
+            (
+                "Return",
+                "mean {return_mean}, deviation {return_std}, {return_min} to {return_max}".format(
+                    **text
+                ),
+            ),
+            *bars,
+            ("Target return", "{target_return}, the best episode's".format(**text)),
+            ("Constant columns", ", ".join(found["constant_columns"]) or "none"),
+            *(("Note", note) for note in found["notes"]),
+        ]
+    )
+
+
+def print_run(path: str | Path, as_json: bool) -> None:
+    from dtjax.io.runs import open_run
+
+    run = open_run(path)
+    metrics, stages = run.records("metrics"), {}
+    for stage, learner in run.learners.items():
+        last = [row for row in metrics if row["stage"] == stage][-len(run.seeds) :]
+        keys = [key for key in ("loss", "held_out_loss", "seconds") if last and key in last[0]]
+        means = {key: sum(row[key] for row in last) / len(last) for key in keys}
+        stages[stage] = {"step": run.steps_done(stage), **means, "settings": vars(learner.config)}
+    env = run.task and run.task.id
+    if as_json:
+        about = {
+            "run": str(path),
+            "agent": run.name,
+            "seeds": run.seeds,
+            "env": env,
+            "data": run.data,
+        }
+        return print_json(about | {"stages": stages, "versions": run.versions})
+    facts = [("Run", path), ("Agent", run.name), ("Seeds", " ".join(map(str, run.seeds)))]
+    facts += [("Data", run.data.get("name", "imported")), ("Environment", env or "not named")]
+    for stage, found in stages.items():
+        settings = found.pop("settings")
+        facts.append(
+            (
+                f"{stage.capitalize()} state",
+                ", ".join(f"{k.replace('_', ' ')} {show(v)}" for k, v in found.items()),
+            )
+        )
+        facts.append(
+            (f"{stage.capitalize()} settings", " ".join(f"{k}={v}" for k, v in settings.items()))
+        )
+    print_facts(facts)

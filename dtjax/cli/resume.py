@@ -1,0 +1,28 @@
+from collections.abc import Sequence
+from pathlib import Path
+
+import tyro
+
+from dtjax.cli.inspect import print_run
+from dtjax.cli.options import Cluster, options, parse
+
+
+@options
+class Resume:
+    """Continue a run from its last checkpoint, exactly as if it had not stopped."""
+
+    run: tyro.conf.Positional[Path]
+    steps: int | None = None  # a new total, to extend the run
+    data: tuple[str, ...] = ()  # where the data is now, if it has moved
+    json: bool = False
+    cluster: Cluster
+
+
+def main(argv: Sequence[str]) -> None:
+    args = parse(Resume, "resume", argv)
+    prints = args.cluster.join()
+    from dtjax.training.api import resume
+
+    resume(args.run, args.data or None, steps=args.steps)
+    if prints:
+        print_run(args.run, args.json)

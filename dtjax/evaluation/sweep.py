@@ -1,0 +1,55 @@
+"""Evaluates an agent under several sets of policy options, and times its decisions."""
+
+import itertools
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from dtjax.base import Policy
+from dtjax.evaluation.actor import Actor
+from dtjax.evaluation.evaluate import evaluate
+
+
+def grid(**choices: Sequence[Any]) -> list[dict[str, Any]]:
+    """Every combination of the options that have values."""
+    given = {name: values for name, values in choices.items() if values}
+    return [dict(zip(given, values, strict=True)) for values in itertools.product(*given.values())]
+
+
+def sweep(
+    agent: Any, env: Any, settings: Sequence[Mapping[str, Any]], timed: bool = False, **options: Any
+) -> Iterator[dict[str, Any]]:
+    """One JSON-ready row per entry of `settings`, over all of the agent's training seeds.
+
+    Neighbouring settings that differ only in traced values, as targets do, run as one batch.
+    """
+    seeds = len(agent.seeds)
+    variants = [
+        (given, [agent.policy(seed, **given) for seed in agent.seeds]) for given in settings
+    ]
+    for _, same in itertools.groupby(variants, lambda variant: jax.tree.structure(variant[1][0])):
+        group = list(same)
+        result = evaluate([policy for _, policies in group for policy in policies], env, **options)
+        for index, (given, policies) in enumerate(group):
+            row = {"agent": agent.name, "options": dict(given), "seeds": list(agent.seeds)}
+            row |= {"first_episode_seed": options.get("seed", 0)}
+            if timed:
+                seconds = decision_seconds(Actor(policies[0]).warm_up(), policies[0])
+                row["ms_per_decision"] = 1e3 * float(np.median(seconds))
+            yield row | result[index * seeds : (index + 1) * seeds].to_json()
+
+
+def decision_seconds(
+    actor: Actor, policy: Policy, budget: float = 0.5, batch: tuple[int, ...] = ()
+) -> list[float]:
+    """Times `Actor.act` for about `budget` seconds, and at least three times."""
+    space = policy.observation_space
+    observation, seconds, end = space.assemble(space.zeros(batch)), [], time.perf_counter() + budget
+    while len(seconds) < 3 or time.perf_counter() < end:
+        start = time.perf_counter()
+        actor.act(observation)
+        seconds.append(time.perf_counter() - start)
+    return seconds

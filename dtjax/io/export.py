@@ -1,0 +1,90 @@
+"""`dtjax.export`: a whole policy as `jax.export` functions, checked before it is kept."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from dtjax import hardware
+from dtjax.base import Policy, Tree
+from dtjax.errors import DtjaxError
+from dtjax.evaluation.actor import Actor
+from dtjax.evaluation.exported import FORMAT
+from dtjax.io.folders import check_unused, new_folder
+
+PLATFORMS = ("cpu", "cuda", "tpu")
+_CHECKED_STEPS, _TOLERANCE = 24, 1e-4
+
+
+def export(policy: Policy, out: str | os.PathLike[str]) -> float:
+    """Writes the folder `out`, and returns its largest difference from the live policy's actions."""
+    check_unused(Path(out))
+    live, space = Actor(policy), policy.observation_space
+    policy, structure = jax.device_put(policy), jax.tree.structure(jax.eval_shape(policy.init))
+
+    def init() -> list[Tree]:
+        return jax.tree.leaves(policy.init())
+
+    def act(state: list[Tree], observation: Tree, reward: Tree, key: Tree) -> Tree:
+        key = jax.random.wrap_key_data(key)
+        action, after, info = policy.act(structure.unflatten(state), observation, reward, key)
+        return action, jax.tree.leaves(after), info._asdict() if info else {}
+
+    example = (
+        jax.eval_shape(init),
+        space.assemble(space.zeros()),
+        np.float32(0),
+        np.zeros(2, np.uint32),
+    )
+    serialised = {
+        function.__name__: jax.export.export(jax.jit(function), platforms=PLATFORMS)(
+            *inputs
+        ).serialize()
+        for function, inputs in ((init, ()), (act, example))
+    }
+    about = {
+        "format": FORMAT,
+        "jax": jax.__version__,
+        "platforms": PLATFORMS,
+        "observation_space": space.to_json(),
+        "action_space": policy.action_space.to_json(),
+        "compiler_options": hardware.compiler_options(small=True),
+        "sha256": {name: hashlib.sha256(blob).hexdigest() for name, blob in serialised.items()},
+    }
+    with new_folder(Path(out)) as folder:
+        (folder / "policy.json").write_text(json.dumps(about, indent=1), encoding="utf-8")
+        for name, blob in serialised.items():
+            (folder / f"{name}.jaxexport").write_bytes(blob)
+        difference = _largest_difference(policy, live, Actor.load(folder))
+        if not difference <= _TOLERANCE:
+            raise DtjaxError(
+                f"The export's actions differ from the live policy's by {difference:.2g}, so nothing "
+                "was written; check that any scoring function is pure."
+            )
+    return difference
+
+
+def _largest_difference(policy: Any, live: Actor, exported: Actor) -> float:
+    """Over made-up observations on the scale of the data."""
+    rng, space, differences = np.random.default_rng(0), policy.observation_space, []
+    scaling = getattr(getattr(policy, "learner", None), "scaling", None)
+    mean, deviation = (scaling.mean, scaling.deviation) if scaling else (0, 1)
+    for _ in range(_CHECKED_STEPS):
+        vector = iter(np.asarray(mean + deviation * rng.normal(size=space.columns)))
+        leaves = []
+        for field in space.fields:
+            values = np.array([next(vector) for _ in range(field.columns)])
+            if field.kind == "discrete":
+                values = field.low + rng.integers(field.choices)
+            leaves.append(
+                rng.integers(256, size=field.shape, dtype=np.uint8)
+                if field.kind == "image"
+                else values.reshape(field.shape)
+            )
+        step = space.assemble(leaves), rng.normal()
+        differences.append(np.abs(live.act(*step) - exported.act(*step)).max())
+    return float(np.max(differences))
