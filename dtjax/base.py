@@ -86,7 +86,7 @@ class Transition(NamedTuple):
 
 
 class Environment(Protocol):
-    """A pure-JAX environment, written for one episode; evaluation batches it. Must be hashable."""
+    """A pure-JAX environment, written for one episode; evaluation batches it."""
 
     @property
     def observation_space(self) -> Any:
@@ -98,6 +98,8 @@ class Environment(Protocol):
 
     @property
     def max_steps(self) -> int: ...
+
+    def __hash__(self) -> int: ...
 
     def reset(self, key: Key) -> tuple[Tree, Tree]:
         """Returns the state and the first observation."""

@@ -185,7 +185,7 @@ class Critic(Training):
     batch_size: int = 256
     learning_rate: float = 1e-3
     weight_decay: float = 0.0
-    clip: float = 10.0
+    clip: float = 1e6
 
 
 AGENTS: dict[str, type[DT] | type[TT]] = {"dt": DT, "bc": BC, "tt": TT}

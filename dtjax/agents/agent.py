@@ -129,8 +129,10 @@ class Agent:
         needed, limit = policy.working_bytes, hardware.device_memory() // 2
         if needed > limit:
             raise DtjaxError(
-                f"This search needs about {needed / 1e9:,.1f} GB and the device allows {limit / 1e9:,.1f}; "
-                f"a beam width of {max(policy.search.beam_width * limit // needed - 1, 0):,} would fit."
+                f"This search needs about {needed / 1e9:,.1f} GB and the device allows "
+                f"{limit / 1e9:,.1f}; "
+                f"a beam width of {max(policy.search.beam_width * limit // needed - 1, 0):,} "
+                "would fit."
             )
         return policy
 

@@ -56,7 +56,7 @@ class CriticLearner(BaseLearner):
                 f"{data.name} has images, which the critic does not take; train without it."
             )
         values = np.asarray(returns_to_go(data.rewards, data.is_last(), config.discount))
-        scale = np.float32(np.abs(values).max() or 1)
+        scale = np.float32(np.abs(values).max() or 1) / 100
         return CriticLearner(
             config, Profile.of(data), vars(Scaling.fit(data)) | {"value_scale": scale}
         )

@@ -65,7 +65,7 @@ class DTLearner(BaseLearner):
     def sample(self, key: Key, data: Split, size: int) -> Steps:
         return data.take(data.draw(key, size, self.config.context))
 
-    def predict(self, params: Params, batch: Steps, key: Key | None = None) -> tuple[Array, Array]:
+    def predict(self, params: Params, batch: Steps, key: Key | None = None) -> Tree:
         """The action outputs and the predicted return, in network units, at every step."""
         variables = {"params": params.trained}
         return self.network.apply(variables, batch, key, method=self._forward_method)

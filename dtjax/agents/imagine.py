@@ -64,7 +64,7 @@ def logged_past(policy: TTPolicy, data: Trajectories, rows: Any) -> Past:
     """The pasts of the given rows of a data set."""
     window = np.maximum(np.add.outer(rows, np.arange(1 - policy.learner.config.reach, 1)), 0)
     columns = data.observations.vector, data.actions, data.rewards
-    return Past(*take(columns, window), data.timesteps()[rows])
+    return Past._make([*take(columns, window), data.timesteps()[rows]])
 
 
 def row_of(data: Trajectories, episode: int, step: int) -> int:
@@ -111,7 +111,7 @@ def imagine(
         horizon = len(actions)
     if min(horizon, samples) < 1 or temperature < 0 or horizon * samples > MAX_IMAGINED_STEPS:
         raise DtjaxError(
-            f"Imagine from 1 to {MAX_IMAGINED_STEPS:,} steps in all, at a temperature of at least 0."
+            f"Imagine 1 to {MAX_IMAGINED_STEPS:,} steps in all, at a temperature of at least 0."
         )
     flat = futures(policy, past, actions, jax.random.key(seed), horizon, samples, temperature)
     flat = jax.device_get(flat)
@@ -231,8 +231,8 @@ def _given_past(policy: TTPolicy, history: Mapping[str, Any]) -> Past:
     rewards, reach = np.asarray(history.get("rewards", []), np.float32), policy.learner.config.reach
     if not len(actions) == len(rewards) == len(vectors) - 1:
         raise DtjaxError(
-            f"A history of {len(vectors)} observations needs {len(vectors) - 1} actions and rewards, "
-            f"not {len(actions)} and {len(rewards)}."
+            f"A history of {len(vectors)} observations needs {len(vectors) - 1} actions and "
+            f"rewards, not {len(actions)} and {len(rewards)}."
         )
 
     def last(rows: np.ndarray) -> np.ndarray:

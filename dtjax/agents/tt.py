@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from dtjax.agents.learner import BaseLearner, Profile
-from dtjax.base import Key, Metrics, Params, pytree
+from dtjax.base import Key, Metrics, Params, Tree, pytree
 from dtjax.data.bins import Bins, smooth_features
 from dtjax.data.returns import values_after
 from dtjax.data.scaling import Scaling
@@ -149,7 +149,7 @@ class TTLearner(BaseLearner):
     def logits(self, params: Params, window: Window, key: Key | None = None) -> Logits:
         """The training forward pass."""
         dropout = Dropout(self.config.dropout, key)
-        raw: Logits = self.network.apply({"params": params.trained}, window, dropout)
+        raw: Tree = self.network.apply({"params": params.trained}, window, dropout)
         slots = np.arange(len(raw.state) + len(raw.action))[:, None, None]
         return Logits(
             self.only_used(raw.state, slots[: len(raw.state)]),

@@ -89,7 +89,7 @@ class TTModel:
         return Nodes(self._call("enter", cursor, step), state), logits
 
     def _decode(self, cursor: Tree, slots: np.ndarray, choose: Choose, inputs: Tree) -> Tree:
-        def one(cursor: Tree, step: tuple[Array, Tree]) -> Tree:
+        def one(cursor: Tree, step: Tree) -> tuple[Tree, tuple[Array, Array]]:
             slot, given = step
             logits = self.learner.only_used(self._call("slot_logits", cursor, slot), slot)
             token = choose(logits, given)

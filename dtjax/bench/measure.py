@@ -32,7 +32,10 @@ def noise(
 
     def flat(space: Space) -> Any:
         empty = space.flatten(space.assemble(space.zeros((steps,))), (steps,))
-        draws, choices = rng.random(empty.vector.shape, np.float32), np.float32(space.choices)
+        draws, choices = (
+            rng.random(empty.vector.shape, np.float32),
+            np.array(space.choices, np.float32),
+        )
         return empty._replace(
             vector=np.where(choices > 0, np.floor(draws * choices), 2 * draws - 1)
         )
@@ -85,10 +88,8 @@ def acting(policy: Any, batch: int = 1, budget: float = 1.0) -> Row:
 
 def training(config: Any, data: Trajectories, seeds: int = 1, budget: float = 1.0) -> Row:
     """Updates through the engine that `train` uses."""
-    engine, seconds = (
-        Engine(LEARNERS[type(config)].fit(config, data), data, tuple(range(seeds))),
-        [],
-    )
+    engine = Engine(LEARNERS[type(config)].fit(config, data), data, tuple(range(seeds)))
+    seconds: list[float] = []
     state, stride, end = engine.place(engine.init()), 1, np.inf
     traced = engine.trace(state)
     while len(seconds) < 4 or time.perf_counter() < end:

@@ -37,7 +37,7 @@ def main(argv: Sequence[str]) -> None:
         name: getattr(args, name)
         for name in ("episode", "step", "horizon", "samples", "follow", "seed")
     }
-    found = draw_all(agent, data, out, dt=args.compare and restore(args.compare), **passed)
+    found = draw_all(agent, data, out, dt=restore(args.compare) if args.compare else None, **passed)
     if args.json:
         return print_json(found)
     last = len(found["error"])

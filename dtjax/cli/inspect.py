@@ -41,7 +41,8 @@ def print_data(data: Any, as_json: bool) -> None:
     bars = [
         (
             "",
-            f"{show(low):>10} to {show(high):>10} {count:>7,} {'#' * -(-_BAR * count // max(counts))}",
+            f"{show(low):>10} to {show(high):>10} {count:>7,} "
+            f"{'#' * -(-_BAR * count // max(counts))}",
         )
         for count, low, high in zip(counts, edges, edges[1:], strict=False)
     ]
@@ -87,7 +88,7 @@ def print_run(path: str | Path, as_json: bool) -> None:
         stages[stage] = {"step": run.steps_done(stage), **means, "settings": vars(learner.config)}
     env = run.task and run.task.id
     if as_json:
-        about = {
+        about: dict[str, Any] = {
             "run": str(path),
             "agent": run.name,
             "seeds": run.seeds,
@@ -95,7 +96,11 @@ def print_run(path: str | Path, as_json: bool) -> None:
             "data": run.data,
         }
         return print_json(about | {"stages": stages, "versions": run.versions})
-    facts = [("Run", path), ("Agent", run.name), ("Seeds", " ".join(map(str, run.seeds)))]
+    facts: list[tuple[str, Any]] = [
+        ("Run", path),
+        ("Agent", run.name),
+        ("Seeds", " ".join(map(str, run.seeds))),
+    ]
     facts += [("Data", run.data.get("name", "imported")), ("Environment", env or "not named")]
     for stage, found in stages.items():
         settings = found.pop("settings")

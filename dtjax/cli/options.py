@@ -29,7 +29,7 @@ def keep_compiled_programs() -> None:
     import jax
 
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dtjax"
-    if jax.config.jax_compilation_cache_dir is None and os.access(
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and os.access(
         next(p for p in folder.parents if p.exists()), os.W_OK
     ):
         jax.config.update("jax_compilation_cache_dir", str(folder))
@@ -77,7 +77,8 @@ class Reading:
         if bad := [entry for entry in self.columns if "=" not in entry]:
             raise DtjaxError(f"Write --columns as ROLE=NAME, such as reward=gain, not '{bad[0]}'.")
         columns = dict(entry.split("=", 1) for entry in self.columns) or None
-        return load(*sources, env=env, **vars(self) | {"columns": columns})
+        given: dict[str, Any] = vars(self) | {"columns": columns}
+        return load(*sources, env=env, **given)
 
 
 Target = Annotated[float | Literal["best", "predicted"], tyro.conf.arg(metavar="R|best|predicted")]

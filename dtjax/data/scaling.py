@@ -25,7 +25,7 @@ def action_bounds(data: Trajectories) -> tuple[np.ndarray, np.ndarray]:
     bounds = np.stack([data.actions.min(axis=0), data.actions.max(axis=0)])
     field = data.action_space.fields[0]
     if field.kind == "box" and field.low:
-        bounds = bounds.clip(np.float32(field.low), np.float32(field.high))
+        bounds = bounds.clip(field.low, field.high).astype(np.float32)
     return bounds[0], bounds[1]
 
 
@@ -53,7 +53,7 @@ class Scaling:
         mean, deviation = moments(data.observations.vector)
         discrete = np.asarray(data.observation_space.choices, bool)
         arrays: Tree = np.where(discrete, 0, mean), np.where(discrete, 1, deviation)
-        return Scaling(*arrays, *action_bounds(data))
+        return Scaling(*arrays + action_bounds(data))
 
     def observation(self, vector: Float[Array, "... S"], space: Space) -> Array:
         return one_hot_columns((vector - self.mean) / self.deviation, space.choices)

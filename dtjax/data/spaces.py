@@ -130,7 +130,9 @@ class Space:
                 images.append(field.channels_last(image))
                 continue
             part = xp.asarray(leaf, np.float32).reshape(*batch, field.columns)
-            parts.append(part - np.float32(field.low) if field.kind == "discrete" else part)
+            parts.append(
+                part - np.asarray(field.low, np.float32) if field.kind == "discrete" else part
+            )
         if len(parts) != 1:  # one part needs no copy
             parts = [xp.concatenate([xp.zeros((*batch, 0), np.float32), *parts], axis=-1)]
         return Flat(parts[0], tuple(images))

@@ -66,7 +66,7 @@ def held_out_episodes(episodes: int, fraction: float) -> np.ndarray:
 def visible(timestep: Int[Array, "B T"], band: int) -> Bool[Array, "B T T"]:
     """Which steps each step may read: itself and up to `band - 1` before it in its episode."""
     back = np.subtract.outer(*[np.arange(timestep.shape[-1])] * 2)
-    return (back >= 0) & (back <= jnp.clip(timestep, 0, band - 1)[..., None])
+    return (jnp.clip(timestep, 0, band - 1)[..., None] >= back) & (back >= 0)
 
 
 def push(history: Tree, step: Tree) -> Tree:

@@ -1,7 +1,6 @@
 """Environments by id: what is registered, which have a JAX form, and their reference returns."""
 
 import importlib.util
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -19,7 +18,7 @@ D4RL_REFERENCES = {
     "HalfCheetah": (-280.178953, 12135.0),
     "Ant": (-325.6, 3879.7),
 }
-_BUILT_IN: dict[str, Callable[..., Any]] = {"dtjax/KeyDoor-v0": KeyDoor, "dtjax/Maze-v0": Maze}
+_BUILT_IN: dict[str, Any] = {"dtjax/KeyDoor-v0": KeyDoor, "dtjax/Maze-v0": Maze}
 _POINT_MAZE_LIMITS = {"UMaze": 300, "Medium": 600, "Large": 800}  # as in Gymnasium-Robotics
 
 

@@ -15,7 +15,7 @@ from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 from gymnasium.envs.mujoco.walker2d_v5 import Walker2dEnv
 
 
-def _old_geom(model: Any, geom: int, density: float) -> tuple[float, np.ndarray]:
+def _old_geom(model: Any, geom: Any, density: float) -> tuple[float, np.ndarray]:
     """Mass, and inertia about the geom's centre in its body's axes."""
     radius, half_length = model.geom_size[geom, :2]
     if model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_SPHERE:

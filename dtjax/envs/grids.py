@@ -41,7 +41,8 @@ class KeyDoor:
         return spaces.Box(0, _SIDE, (7,), np.float32)
 
     def reset(self, key: Key) -> tuple[Tree, Tree]:
-        state = _Rooms(jnp.int32(0), *self._place(key), jnp.bool(False))
+        agent, item = self._place(key)
+        state = _Rooms(jnp.int32(0), agent, item, jnp.bool(False))
         return state, self._observe(state)
 
     def step(self, state: _Rooms, action: Array, key: Key) -> tuple[Tree, Transition]:

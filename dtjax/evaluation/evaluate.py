@@ -133,7 +133,7 @@ def evaluate(
     if not np.isfinite(outcomes.returns).all():
         raise DtjaxError(f"{name} gave a reward that is not finite; check its step function.")
     result = Result(
-        np.float64(outcomes.returns), *outcomes[1:], name, "gymnasium" if pure is None else "jax",
+        outcomes.returns.astype(float), *outcomes[1:], name, "gymnasium" if pure is None else "jax",
         task.reference if task else None,
     )  # fmt: skip
     return result if isinstance(policy, Sequence) else result[0]

@@ -58,7 +58,8 @@ def read_export(path: str | os.PathLike[str]) -> ExportedPolicy:
             f"The export {folder} is damaged ({first_line(error)}); export it again."
         ) from error
     raise DtjaxError(
-        f"{folder} needs export format {about['format']} and jax {about['jax']}, but this is format "
+        f"{folder} needs export format {about['format']} and jax {about['jax']}, "
+        "but this is format "
         f"{FORMAT} and jax {jax.__version__}; upgrade them, or export the run again here."
     )
 

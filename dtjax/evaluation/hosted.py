@@ -75,7 +75,7 @@ class Hosted:
             spare: list[Any] = []
             try:
                 with jax.default_device(devices[worker % len(devices)]):
-                    for row in np.roll(np.arange(len(policies)), -worker):
+                    for row in np.roll(np.arange(len(policies)), -worker).tolist():
                         self._run_policy(policies[row], row, queues[row], live, spare)
             except BaseException:
                 self._stop.set()

@@ -47,7 +47,8 @@ def decision_seconds(
 ) -> list[float]:
     """Times `Actor.act` for about `budget` seconds, and at least three times."""
     space = policy.observation_space
-    observation, seconds, end = space.assemble(space.zeros(batch)), [], time.perf_counter() + budget
+    observation, end = space.assemble(space.zeros(batch)), time.perf_counter() + budget
+    seconds: list[float] = []
     while len(seconds) < 3 or time.perf_counter() < end:
         start = time.perf_counter()
         actor.act(observation)

@@ -21,7 +21,7 @@ _CHECKED_STEPS, _TOLERANCE = 24, 1e-4
 
 
 def export(policy: Policy, out: str | os.PathLike[str]) -> float:
-    """Writes the folder `out`, and returns its largest difference from the live policy's actions."""
+    """Writes the folder `out`. Returns its largest difference from the live policy's actions."""
     check_unused(Path(out))
     live, space = Actor(policy), policy.observation_space
     policy, structure = jax.device_put(policy), jax.tree.structure(jax.eval_shape(policy.init))
@@ -31,7 +31,9 @@ def export(policy: Policy, out: str | os.PathLike[str]) -> float:
 
     def act(state: list[Tree], observation: Tree, reward: Tree, key: Tree) -> Tree:
         key = jax.random.wrap_key_data(key)
-        action, after, info = policy.act(structure.unflatten(state), observation, reward, key)
+        action, after, info = policy.act(
+            jax.tree.unflatten(structure, state), observation, reward, key
+        )
         return action, jax.tree.leaves(after), info._asdict() if info else {}
 
     example = (
@@ -62,7 +64,8 @@ def export(policy: Policy, out: str | os.PathLike[str]) -> float:
         difference = _largest_difference(policy, live, Actor.load(folder))
         if not difference <= _TOLERANCE:
             raise DtjaxError(
-                f"The export's actions differ from the live policy's by {difference:.2g}, so nothing "
+                f"The export's actions differ from the live policy's by {difference:.2g}, "
+                "so nothing "
                 "was written; check that any scoring function is pure."
             )
     return difference

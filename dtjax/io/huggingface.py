@@ -116,7 +116,8 @@ def _read(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     safetensors = require("safetensors.numpy", "huggingface")
     if not (folder / "model.safetensors").is_file() or not (folder / "config.json").is_file():
         raise DtjaxError(
-            f"{folder} needs config.json and model.safetensors; a .bin file is a pickle and is never "
+            f"{folder} needs config.json and model.safetensors; "
+            "a .bin file is a pickle and is never "
             "opened, so save the model again with save_pretrained(safe_serialization=True)."
         )
     try:
@@ -124,7 +125,7 @@ def _read(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         tensors = safetensors.load_file(folder / "model.safetensors")
     except Exception as error:  # safetensors raises a type of its own
         raise DtjaxError(f"{folder} is damaged ({first_line(error)}); fetch it again.") from error
-    supported = {
+    supported: dict[str, list[Any]] = {
         "model_type": ["decision_transformer"], "activation_function": list(_ACTIVATIONS),
         "n_inner": [None, 4 * config["hidden_size"]], "layer_norm_epsilon": [1e-5],
         "scale_attn_weights": [True], "scale_attn_by_inverse_layer_idx": [False],

@@ -111,7 +111,7 @@ class StepLevel(TrajectoryNetwork):
         band, age, features = self.config.band, cursor.age + 1, self._features(tokens)
         x = self.embed(features.reshape(len(tokens), 1, -1)) + cursor.goal
         distance, cache = distances_between(band)[-1:], last_tokens(cursor.cache, band - 1, room=1)
-        x, cache = self.transformer(x, distance <= age[:, None, None], distance, cache, band - 1)
+        x, cache = self.transformer(x, age[:, None, None] >= distance, distance, cache, band - 1)
         return Cursor(self.to_head(x), self._anchor(features), cache, age, cursor.goal)
 
     def _features(self, tokens: Int[Array, "... P"]) -> Float[Array, "... P F"]:

@@ -69,7 +69,7 @@ class TokenLevel(TrajectoryNetwork):
         rows, (position, owner) = token.shape[1], self._layout(cursor)
         here = self._past + (slot + 1) % self.slots
         first_seen = self._past - self.slots * jnp.minimum(cursor.age, self.config.band)
-        mask = (position <= here) & (position >= first_seen[:, None, None])
+        mask = (first_seen[:, None, None] <= position) & (position <= here)
         mask &= (owner < 0) | (owner == np.arange(rows)[:, None])
         offset = here + (here - self._shared) * (rows - 1)
         x = self.table[slot, token] + self.slot_embedding[slot] + cursor.goal

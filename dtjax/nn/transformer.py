@@ -21,7 +21,7 @@ class LayerCache(NamedTuple):
 
 
 Cache = tuple[LayerCache, ...]
-TOKEN_AXES = LayerCache(3, 2)
+TOKEN_AXES = LayerCache._make([3, 2])
 
 
 def last_tokens(cache: Cache, count: int, room: int = 0) -> Cache:

@@ -1,4 +1,4 @@
-"""What a beam is worth. A score rewrites a proposal's reward, value or ending, so scores compose."""
+"""What a beam is worth. A score rewrites a proposal's reward, value or ending, so they chain."""
 
 from collections.abc import Callable
 

@@ -98,8 +98,8 @@ class _Progress(NamedTuple):
 class Waypoints(Behaviour):
     """Walks to a random nearby cell by the shortest way, with noise, and never heeds the goal."""
 
-    centres: Array  # [cells, 2], in the environment's coordinates
-    distance: Array  # [cells, cells]
+    centres: Tree  # [cells, 2], in the environment's coordinates
+    distance: Tree  # [cells, cells]
     gain: float
     longest: int = static()  # cells in a walk
     one_walk: bool = static()  # per episode

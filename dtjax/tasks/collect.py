@@ -52,8 +52,10 @@ def _walking(observations: Space, actions: Space, env: Any, longest: int = 3) ->
     else:
         free = np.argwhere(np.array(maze.maze_map) != 1)
         centres, gain = np.array([maze.cell_rowcol_to_xy(cell) for cell in free]), 10.0
-    tables: Any = np.float32(centres), behaviours.Waypoints.routes(centres)
-    return behaviours.Waypoints(observations, actions, *tables, gain, longest, longest == 3)
+    routes = behaviours.Waypoints.routes(centres)
+    return behaviours.Waypoints(
+        observations, actions, centres.astype(np.float32), routes, gain, longest, longest == 3
+    )
 
 
 _ANYWHERE = {"start_anywhere": True}

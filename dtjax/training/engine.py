@@ -103,7 +103,7 @@ class Engine:
         state = jax.device_get(_compiled(Update.init)(self._update, learner, self._data, seeds))
         params = state.params if held is None else state.params._replace(held=held)
         metrics = jax.eval_shape(self._update.measure, self._learner, params, self._batch)
-        sums = {name: np.zeros(value.shape, np.float32) for name, value in metrics.items()}
+        sums: Tree = {name: np.zeros(value.shape, np.float32) for name, value in metrics.items()}
         return TrainState(params, state.optimiser, sums)
 
     def advance(self, state: TrainState, start: int, stop: int) -> TrainState:

@@ -46,8 +46,9 @@ class Logs:
                 self._boards[seed].add_scalar(f"{self._stage}/{name}", value, step)
         if self._writes:
             self._run.append("metrics", rows)
-        for row in rows if self._callback else ():
-            self._callback(row)
+        if self._callback:
+            for row in rows:
+                self._callback(row)
 
     def close(self) -> None:
         for board in self._boards.values():

@@ -121,7 +121,9 @@ class Stage:
         )
         if step:
             leaves, structure = jax.tree.flatten(state.optimiser)
-            optimiser = structure.unflatten([arrays[f"optimiser-{i}"] for i in range(len(leaves))])
+            optimiser = jax.tree.unflatten(
+                structure, [arrays[f"optimiser-{i}"] for i in range(len(leaves))]
+            )
             params = state.params._replace(held=held or unflatten(arrays, "held"))
             state = TrainState(params, optimiser, unflatten(arrays, "sums"))
         trained = unflatten(arrays, "trained") or first_weights or state.params.trained

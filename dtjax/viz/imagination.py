@@ -120,7 +120,9 @@ def beam(policy: TTPolicy, data: Trajectories, row: int) -> Figure:
     )
     plan = jax.device_get(search(policy))
     plan = take(plan, np.isfinite(plan.scores))
-    return _draw_paths(data, row, imagine.Futures(*plan[:3], None), "final beams", "chosen plan")
+    return _draw_paths(
+        data, row, imagine.Futures._make([*plan[:3], None]), "final beams", "chosen plan"
+    )
 
 
 def errors(model: np.ndarray, baseline: np.ndarray) -> Figure:

@@ -26,6 +26,13 @@ _SEARCHES = [
     {"beam_width": 16, "horizon": 5},
     {"beam_width": 32, "horizon": 15},
 ]
+_SECTIONS: list[tuple[str, str, Any, str]] = [
+    ("data", "The data", results.data_returns, "The returns of the logged episodes."),
+    ("learning", "Learning", results.learning_curves, "Means, with bands that span the seeds."),
+    ("scores", "Scores", results.scores, "The last checkpoints, with default options."),
+    ("target", "Asking for a return", results.target_response, "DT follows where data leads."),
+    ("planning", "Planning", results.planning_time, "What TT gains from a larger search."),
+]
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>dtjax report</title>
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">
@@ -131,14 +138,8 @@ def _figures(
         n: (found, run.data_returns) for n, run in runs.items() if (found := _targets(rows[n]))
     }
     searches = {name: found for name in runs if (found := _searches(rows[name]))}
-    sections: list[tuple[str, str, str, Any, Any]] = [
-        ("data", "The data", "The returns of the logged episodes.", results.data_returns, sets),
-        ("learning", "Learning", "Means over seeds, with a band from the lowest to the highest.", results.learning_curves, curves),
-        ("scores", "Scores", "The last checkpoints, with default options.", results.scores, defaults),
-        ("target", "Asking for a return", "DT can follow a request only where the data shows how.", results.target_response, targets),
-        ("planning", "Planning for longer", "What TT gains from a wider and deeper search.", results.planning_time, searches),
-    ]  # fmt: skip
-    for slug, title, caption, draw, content in sections:
+    contents = sets, curves, defaults, targets, searches
+    for (slug, title, draw, caption), content in zip(_SECTIONS, contents, strict=True):
         if content:
             yield slug, title, caption, draw(content)
 

@@ -51,4 +51,5 @@ def record_video(
                 path, fps=filmed.metadata.get("render_fps", 30), macro_block_size=2
             )
             with contextlib.closing(filmed.writer):
-                return evaluate(policy, filmed, episodes, seed=seed, progress=False)
+                result = evaluate(policy, filmed, episodes, seed=seed, progress=False)
+    return result

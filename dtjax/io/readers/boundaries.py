@@ -81,7 +81,8 @@ def _terminated(at_end: dict[str, np.ndarray], lengths: np.ndarray) -> tuple[np.
     if longest.sum() > 1:
         note = (
             f"No flag tells timeouts from terminations; the {longest.sum():,} episodes of "
-            f"{lengths.max():,} steps are taken as timeouts. --columns terminal=NAME overrides this."
+            f"{lengths.max():,} steps are taken as timeouts. --columns terminal=NAME overrides "
+            "this."
         )
         return ended & ~longest, [note]
     if "done" in at_end:

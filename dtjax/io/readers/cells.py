@@ -88,7 +88,8 @@ class Cells:
         row = int(np.asarray(where).argmax())
         cell = str(self._frame[name].iloc[row])[:40]
         raise DtjaxError(
-            f"'{cell}' in column '{name}', {self._unit} {self._frame.index[row]}, {problem}; {remedy}."
+            f"'{cell}' in column '{name}', {self._unit} {self._frame.index[row]}, {problem}; "
+            f"{remedy}."
         )
 
 

@@ -1,4 +1,4 @@
-"""HDF5 files: flat as D4RL's and early d3rlpy's, or by episode as robomimic's and later d3rlpy's."""
+"""HDF5 files: flat (D4RL, early d3rlpy) or by episode (robomimic, later d3rlpy)."""
 
 import dataclasses
 import re

@@ -1,0 +1,93 @@
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import dtjax
+from dtjax.console import DtjaxWarning
+from dtjax.data.windows import take
+from tests.support import TINY, arrays, play, random_agent
+
+
+@pytest.mark.parametrize("name", ["dt", "bc", "paper"])
+def test_replaying_an_episode_builds_the_training_inputs(agents, data, name):
+    agent = agents[name]
+    policy = agent.policy(**{} if name == "bc" else {"target_return": data.returns[0]})
+    learner, steps, history = agent.learner, agent.learner.steps(data), policy.init()
+    observe, predict = jax.jit(policy.observe), jax.jit(learner.predict)
+    for t in range(12):
+        history = observe(history, data.observations.vector[t], data.rewards[t - 1] * (t > 0))
+        if name != "bc":
+            assert history.returns[-1] == pytest.approx(steps.outcome[t], abs=1e-5)
+        trained = predict(policy.params, take(steps, np.arange(t - 3, t + 1)[None]))[0][0, -1]
+        acted = jax.jit(type(policy).choose)(policy, history)[0]
+        np.testing.assert_allclose(acted, learner.scaling.real_action(trained), atol=1e-5)
+        history = policy.commit(history, data.actions[t])
+
+
+def test_garbage_before_an_episode_changes_no_output_or_gradient(agents, data):
+    learner, params = agents["dt"].learner, agents["dt"].policy().params
+    window = take(learner.steps(data), np.arange(10, 14)[None])  # episode 1 begins at row 12
+
+    def spoil(rows):
+        return jnp.asarray(rows).at[:, :2].set(1e3) if rows.dtype == np.float32 else rows
+
+    def outputs(trained, batch):
+        return jnp.sin(learner.predict(params._replace(trained=trained), batch)[0][:, 2:]).sum()
+
+    both = jax.jit(jax.value_and_grad(outputs))
+    chex.assert_trees_all_close(
+        both(params.trained, window), both(params.trained, jax.tree.map(spoil, window)), atol=1e-6
+    )
+
+
+def test_a_steps_loss_does_not_depend_on_what_shares_its_window():
+    data = dtjax.load(arrays([2, 2, 2]))
+    agent = random_agent(TINY["dt"], data)
+    loss = jax.jit(
+        lambda rows: agent.learner.loss(
+            agent.policy().params, take(jax.device_put(agent.learner.steps(data)), rows), None
+        )[0]
+    )
+    together = loss(np.array([[0, 1, 2, 3]]))
+    assert together == pytest.approx(
+        (loss(np.array([[0, 1]])) + loss(np.array([[2, 3]]))) / 2, rel=1e-5
+    )
+
+
+@pytest.mark.parametrize("name", ["dt", "paper"])
+def test_acting_past_the_longest_episode_stays_sane(agents, data, name):
+    actions = play(dtjax.Actor(agents[name].policy()), data, 200)
+    assert np.abs(actions).max() <= 2 and actions[100:].std() > 0.01
+
+
+def test_asymmetric_bounds_are_reached_and_never_passed():
+    raw = arrays([10] * 30)
+    raw["actions"] = np.where(raw["observations"][:, :1] > 0, 4.5, -0.5)
+    data = dtjax.load(raw)
+    agent = dtjax.train(TINY["bc"].replace(steps=400, learning_rate=1e-2), data)
+    actions = play(dtjax.Actor(agent.policy()), data, 100)
+    assert -0.5 <= actions.min() < -0.45 and 4.45 < actions.max() <= 4.5
+
+
+def test_the_default_target_comes_from_the_data_and_a_far_one_warns(agents, data):
+    assert agents["paper"].policy().target == pytest.approx(data.returns.max())
+    with pytest.warns(DtjaxWarning, match="far outside"):
+        agents["dt"].policy(target_return=1e4)
+
+
+def test_the_target_selects_the_behaviour():
+    """Each episode repeats one action, and earns it as its reward."""
+    level = np.repeat(np.linspace(0, 1, 40), 5)
+    raw = arrays([5] * 40) | {"actions": level[:, None], "rewards": level}
+    data = dtjax.load(raw)
+    agent = dtjax.train(TINY["dt"].replace(steps=1200, learning_rate=1e-2), data)
+    for target, expected in [(1.0, 0.2), (4.0, 0.8), ("best", 1), ("predicted", 0.93)]:
+        action = dtjax.Actor(agent.policy(target_return=target)).act(np.zeros(3))
+        assert action[0] == pytest.approx(expected, abs=0.12)
+
+
+def test_a_model_of_delayed_rewards_ignores_rewards(data):
+    policy = random_agent(TINY["dt"], data.delayed()).policy(target_return=1.0)
+    assert policy.observe(policy.init(), np.zeros(3), 0.5).returns[-1] == 1

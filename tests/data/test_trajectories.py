@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+import dtjax
+from dtjax.data.summary import summarise
+from tests.support import arrays
+
+
+def test_best_keeps_the_highest_returns(data):
+    np.testing.assert_allclose(np.sort(data.best(0.1).returns), np.sort(data.returns)[-3:])
+
+
+def test_delayed_rewards_arrive_on_the_last_step(data):
+    delayed = dtjax.load(data, delay_rewards=True)
+    np.testing.assert_allclose(delayed.rewards[data.is_last()], data.returns, rtol=1e-6)
+    assert not delayed.rewards[~data.is_last()].any()
+
+
+def test_joining_keeps_every_step_and_widens_discrete_spaces():
+    first, second = arrays([3]) | {"actions": [0, 1, 1]}, arrays([2]) | {"actions": [-1, 2]}
+    joined = dtjax.load(first, second)
+    assert joined.lengths.tolist() == [3, 2]
+    assert joined.action_space.unflatten(joined.actions).tolist() == [0, 1, 1, -1, 2]
+
+
+def test_joining_other_spaces_names_both():
+    with pytest.raises(dtjax.DtjaxError, match=r"Box\(4,\).*Box\(3,\)"):
+        dtjax.load(arrays(), arrays(states=4))
+
+
+def test_the_summary_finds_constant_columns_and_endings():
+    raw = arrays([3, 4, 5])
+    raw["observations"][:, 1] = 7
+    found = summarise(dtjax.load(raw))
+    assert found["constant_columns"] == ["observation[1]"]
+    assert (found["terminated"], found["timed_out"]) == (2, 1)
+    assert sum(found["return_histogram"]["counts"]) == 3

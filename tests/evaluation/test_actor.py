@@ -1,0 +1,73 @@
+import jax
+import numpy as np
+import pytest
+
+import dtjax
+from dtjax.evaluation.step import blank, decide
+from tests.support import Compilations, play, policy_of
+
+names = pytest.mark.parametrize("name", ["paper", "step"])
+
+
+@names
+def test_the_same_input_gives_the_same_action_and_history_counts(agents, data, name):
+    first, second = (dtjax.Actor(policy_of(agents[name])) for _ in range(2))
+    actions, forgetful = play(first, data), []
+    np.testing.assert_array_equal(actions, play(second, data))
+    for t in range(12):
+        second.reset()
+        forgetful.append(second.act(data.observations.vector[t]))
+    assert not np.allclose(actions, forgetful, atol=1e-3)
+
+
+@names
+def test_tuned_compiler_options_change_nothing_but_rounding(agents, data, name):
+    policy = policy_of(agents[name])
+    (state, inputs), plain = blank(policy, ()), []
+    for t, reward in enumerate(np.append(0, data.rewards[:11]).astype(np.float32)):
+        given = inputs._replace(observation=[data.observations.vector[t]], reward=reward, step=t)
+        action, state, _ = jax.jit(decide)(policy, state, given)
+        plain.append(action)
+    np.testing.assert_allclose(play(dtjax.Actor(policy), data), plain, atol=1e-5)
+
+
+def test_reusing_buffers_and_bad_input_leave_the_history_intact(agents, data):
+    expected = play(dtjax.Actor(agents["dt"].policy()), data)
+    actor, buffer = dtjax.Actor(agents["dt"].policy()), np.zeros(3, np.float32)
+    for t, reward in enumerate(np.append(0, data.rewards[:11])):
+        for bad, message in [
+            (([0, np.nan, 0], 0), "observation holds NaN"),
+            ((np.zeros(4), 0), r"shape \(4,\); pass numbers of shape \(3,\)"),
+            (("left", 0), "not numeric"),
+            ((buffer, np.inf), "reward holds NaN or infinity"),
+        ]:
+            with pytest.raises(dtjax.DtjaxError, match=message):
+                actor.act(*bad)
+        buffer[:] = data.observations.vector[t]
+        action = actor.act(buffer, reward)
+        np.testing.assert_array_equal(action, expected[t])
+        buffer[:], action[:] = 1e6, 1e6
+
+
+def test_each_of_many_environments_resets_on_its_own(agents, data):
+    policy, vectors = agents["dt"].policy(), data.observations.vector
+    many, kept, renewed = dtjax.Actor(policy, num_envs=2), dtjax.Actor(policy), dtjax.Actor(policy)
+    for t in range(6):
+        if t == 3:
+            many.reset([False, True])
+            renewed.reset()
+        expected = [kept.act(vectors[t], 1), renewed.act(vectors[t + 9], 2)]
+        np.testing.assert_allclose(many.act(vectors[[t, t + 9]], [1, 2]), expected, atol=1e-5)
+
+
+@names
+def test_after_warm_up_nothing_compiles_and_no_arrays_pile_up(agents, data, name):
+    actor = dtjax.Actor(policy_of(agents[name])).warm_up()
+    with Compilations() as compilations:
+        play(actor, data)
+        alive = len(jax.live_arrays())
+        for step in range(500):
+            actor.act([0.0, 1, 2] if step % 2 else np.ones(3), step)
+            if step % 100 == 0:
+                actor.reset()
+    assert compilations.count == 0 and len(jax.live_arrays()) <= alive

@@ -1,0 +1,125 @@
+import dataclasses
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import dtjax
+from dtjax.base import Params
+from dtjax.data.windows import held_out_episodes, take
+from dtjax.io.runs import open_run
+from dtjax.settings import Training
+from dtjax.training import update
+from dtjax.training.engine import Engine
+from tests.support import TINY, arrays
+
+DT = TINY["dt"]
+
+
+class Slope:
+    """A loss with a constant gradient, under which Adam moves by exactly the learning rate."""
+
+    row_size = 1
+
+    def init(self, key, data):
+        return Params({"weight": jnp.zeros(())})
+
+    def loss(self, params, batch, key):
+        return 0.01 * params.trained["weight"], {}
+
+    def refresh(self, params):
+        return params
+
+
+@pytest.mark.parametrize("schedule", ["cosine", "constant"])
+def test_the_applied_step_follows_the_schedule(schedule):
+    rule, seeds = (
+        update.Update(Training(learning_rate=0.1, warmup=5, schedule=schedule)),
+        jnp.zeros(1, int),
+    )
+    state = rule.init(Slope(), None, seeds)._replace(sums={"loss": jnp.zeros(1)})
+    apply, positions = (
+        jax.jit(lambda s, i: rule.apply(Slope(), s, jnp.zeros((1, 64)), seeds, i, 60)),
+        [0],
+    )
+    for step in range(60):
+        state = apply(state, step)
+        positions.append(state.params.trained["weight"][0])
+    steps = np.arange(60)
+    decay = (1 + np.cos(np.pi * steps / 60)) / 2 if schedule == "cosine" else 1
+    np.testing.assert_allclose(
+        -np.diff(positions), 0.1 * np.minimum(1, (steps + 1) / 5) * decay, atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("steps", [1, 7, 103])
+def test_any_step_count_is_met_exactly(data, steps, tmp_path):
+    from dtjax.io import checkpoints
+
+    dtjax.train(DT, data, tmp_path / "run", steps=steps)
+    arrays = checkpoints.read(tmp_path / "run/checkpoints/agent", steps)
+    assert arrays["optimiser-0"].tolist() == [steps]  # Adam's own count
+    assert open_run(tmp_path / "run").records("metrics")[-1]["step"] == steps
+
+
+def losses(config, data, **options):
+    rows = []
+    agent = dtjax.train(config, data, callback=rows.append, **options)
+    return agent, np.array([[row["loss"], row["held_out_loss"]] for row in rows])
+
+
+def test_a_seed_among_five_matches_that_seed_alone(data):
+    config = TINY["paper"].replace(warmup=0, learning_rate=1e-3)
+    (many, all_losses), (one, own) = (
+        losses(config, data, seeds=range(5)),
+        losses(config, data, seeds=[3]),
+    )
+    np.testing.assert_allclose(all_losses[3::5], own, rtol=1e-4)
+    assert not np.allclose(all_losses[2::5], own, rtol=1e-2)
+    actions = [dtjax.Actor(agent.policy(seed=3)).act(np.ones(3)) for agent in (many, one)]
+    np.testing.assert_allclose(*actions, atol=1e-4)
+    assert dtjax.evaluate(many.policy(), "Pendulum-v1", 2).returns.shape == (5, 2)
+
+
+def test_streaming_gives_the_same_updates(data):
+    np.testing.assert_allclose(losses(DT, data, stream=True)[1], losses(DT, data)[1], rtol=1e-5)
+
+
+def test_splitting_a_batch_changes_no_update(data, monkeypatch):
+    whole = losses(DT, data)[1]
+    monkeypatch.setattr(update, "_CPU_ACTIVATIONS", 400)
+    np.testing.assert_allclose(losses(DT.replace(critic_weight=2.0), data)[1], whole, rtol=1e-4)
+
+
+def test_held_out_episodes_never_reach_the_weights(data, agents):
+    rows = np.repeat(
+        np.isin(range(data.episodes), held_out_episodes(data.episodes, 0.02)), data.lengths
+    )
+    spoiled = dataclasses.replace(
+        data, actions=np.where(rows[:, None], np.nan, data.actions).astype(np.float32)
+    )
+    engine = Engine(agents["dt"].learner, spoiled, (0,))
+    state = engine.advance(engine.place(engine.init()), 0, 200)
+    chex.assert_tree_all_finite(state.params)
+    assert np.isnan(engine.held_out_metrics(state)["loss"])
+
+
+def test_starting_from_a_run_keeps_its_weights_and_scaling(agents, data):
+    other = dtjax.load(arrays(seed=1))
+    tuned = dtjax.train(DT.replace(learning_rate=1e-9), other, start_from=agents["dt"])
+    chex.assert_trees_all_close(take(tuned.weights, 0), take(agents["dt"].weights, 0), atol=1e-6)
+    np.testing.assert_array_equal(tuned.learner.scaling.mean, agents["dt"].learner.scaling.mean)
+    with pytest.raises(dtjax.DtjaxError, match="width=16, not 32"):
+        dtjax.train(DT.replace(width=32), other, start_from=agents["dt"])
+
+
+def test_periodic_evaluation_and_tensorboard(data, tmp_path):
+    pytest.importorskip("tensorboardX")
+    dtjax.train(DT, data, tmp_path / "run", eval_every=10, eval_episodes=2, tensorboard=True)
+    assert [
+        row["step"] for row in open_run(tmp_path / "run").records("metrics") if "return" in row
+    ] == [10, 20]
+    (events,) = (tmp_path / "run/tensorboard/seed-0").iterdir()
+    assert b"agent/held_out_loss" in events.read_bytes()
