@@ -8,7 +8,7 @@ from dtjax.errors import DtjaxError
 
 _FRACTIONS = {"dropout", "held_out", "cutoff"}  # in [0, 1)
 _RATES = {"discount", "expectile", "target_rate"}  # in (0, 1]
-_MAY_BE_ZERO = {"weight_decay", "warmup", "top_k", "temperature", "cloning", "critic_weight"}
+_MAY_BE_ZERO = {"weight_decay", "warmup", "top_k", "temperature", "critic_weight"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -179,13 +179,13 @@ class Critic(Training):
     discount: float = 0.99
     lookahead: int = 10  # logged steps in the long backup
     expectile: float = 0.9  # of the long backup
-    cloning: float = 0.01  # pull of the policy, and of its backup, towards logged actions
+    cloning: float = 0.01  # the pull of the policy towards logged actions
     target_rate: float = 0.01
     steps: int = 100_000
     batch_size: int = 256
     learning_rate: float = 1e-3
     weight_decay: float = 0.0
-    clip: float = 1e6
+    clip: float = 1e6  # in effect none, as it would couple the separate networks
 
 
 AGENTS: dict[str, type[DT] | type[TT]] = {"dt": DT, "bc": BC, "tt": TT}

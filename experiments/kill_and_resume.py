@@ -29,8 +29,22 @@ def _ending(folder: Path) -> Any:
 
 def trials(data: Path, folder: Path, options: list[str], count: int) -> Iterator[dict[str, Any]]:
     def train(out: Path, timeout: float | None = None) -> None:
-        fresh = ["train", "dt", str(data), "--out", str(out), "--checkpoint-seconds", "0.2", *options]
-        command = [sys.executable, "-m", "dtjax", *(["resume", str(out)] if out.exists() else fresh)]
+        fresh = [
+            "train",
+            "dt",
+            str(data),
+            "--out",
+            str(out),
+            "--checkpoint-seconds",
+            "0.2",
+            *options,
+        ]
+        command = [
+            sys.executable,
+            "-m",
+            "dtjax",
+            *(["resume", str(out)] if out.exists() else fresh),
+        ]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=timeout)
 
     began = time.monotonic()
@@ -44,7 +58,12 @@ def trials(data: Path, folder: Path, options: list[str], count: int) -> Iterator
         step = checkpoints.latest_step(out / "checkpoints/agent")
         saving = any(out.glob("checkpoints/agent/*tmp*"))
         train(out)
-        yield {"second": moment, "step": step, "while_saving": saving, "bit_equal": _ending(out) == expected}
+        yield {
+            "second": moment,
+            "step": step,
+            "while_saving": saving,
+            "bit_equal": _ending(out) == expected,
+        }
 
 
 def main() -> None:
@@ -52,7 +71,9 @@ def main() -> None:
 
     options = ["--steps", "1500", "--width", "16", "--batch-size", "8", "--dropout", "0.1"]
     with tempfile.TemporaryDirectory() as folder:
-        list(trials(dataset("maze"), Path(folder, "warm"), options, 0))  # fills the compilation cache
+        list(
+            trials(dataset("maze"), Path(folder, "warm"), options, 0)
+        )  # fills the compilation cache
         found = list(trials(dataset("maze"), Path(folder), options, 20))
     counts = {name: sum(trial[name] for trial in found) for name in ("bit_equal", "while_saving")}
     counts["before_first_checkpoint"] = sum(trial["step"] is None for trial in found)

@@ -23,7 +23,9 @@ def step_errors(env_id: str, steps: int = 300) -> np.ndarray:
     env.reset(seed=0)
     env.action_space.seed(0)
     for _ in range(steps):
-        state = Physics(*(np.float32(x) for x in (env.data.qpos, env.data.qvel, env.data.qacc_warmstart)))
+        state = Physics(
+            *(np.float32(x) for x in (env.data.qpos, env.data.qvel, env.data.qacc_warmstart))
+        )
         action = env.action_space.sample()
         _, ours = step(state, action, jax.random.key(0))
         observation, reward, terminated, *_ = env.step(action)
@@ -35,14 +37,21 @@ def step_errors(env_id: str, steps: int = 300) -> np.ndarray:
 
 def _one_step(env_id: str) -> dict[str, Any]:
     errors = step_errors(env_id)
-    return {"steps": len(errors), "median": np.median(errors).item(), "largest": errors.max().item(), "share_within_1e-3": np.mean(errors < 1e-3).item()}
+    return {
+        "steps": len(errors),
+        "median": np.median(errors).item(),
+        "largest": errors.max().item(),
+        "share_within_1e-3": np.mean(errors < 1e-3).item(),
+    }
 
 
 def _returns(backend: str) -> dict[str, Any]:
     from experiments.scores import trained
 
     agent = trained("hopper-medium", "dt")
-    return dtjax.evaluate(agent.policy(0), agent.task, 32, backend=backend).to_json() | {"returns_by_seed": None}
+    return dtjax.evaluate(agent.policy(0), agent.task, 32, backend=backend).to_json() | {
+        "returns_by_seed": None
+    }
 
 
 def main() -> None:

@@ -20,9 +20,14 @@ def read(experiment: str) -> dict[str, Any]:
 
 def write(experiment: str, key: str, result: dict[str, Any]) -> None:
     """One line per entry, each with the hardware and versions that produced it."""
-    stamped = result | {"device": device_name(), "versions": versions() | result.get("versions", {})}
+    stamped = result | {
+        "device": device_name(),
+        "versions": versions() | result.get("versions", {}),
+    }
     rounded = json.loads(json.dumps(stamped), parse_float=lambda text: float(f"{float(text):.5g}"))
-    lines = [f"{json.dumps(k)}: {json.dumps(v)}" for k, v in (read(experiment) | {key: rounded}).items()]
+    lines = [
+        f"{json.dumps(k)}: {json.dumps(v)}" for k, v in (read(experiment) | {key: rounded}).items()
+    ]
     RESULTS.mkdir(exist_ok=True)
     replace_text(RESULTS / f"{experiment}.json", "{\n" + ",\n".join(lines) + "\n}\n")
     print(key, {name: value for name, value in rounded.items() if len(str(value)) < 60}, flush=True)

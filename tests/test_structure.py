@@ -26,7 +26,7 @@ def test_imports_run_one_way():
 def test_the_core_sets_no_flags_and_needs_no_extra():
     code = """
 import os, sys
-sys.modules.update(dict.fromkeys(["minari", "mujoco", "pandas", "pyarrow", "safetensors", "imageio"]))
+sys.modules.update(dict.fromkeys("minari mujoco pandas pyarrow safetensors imageio".split()))
 import jax
 before = dict(os.environ), dict(jax.config.values)
 import dtjax

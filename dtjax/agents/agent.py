@@ -22,7 +22,7 @@ from dtjax.settings import BC, DT, TT, Critic
 
 Target = float | Literal["best", "predicted"]
 LEARNERS: dict[type, Any] = {DT: DTLearner, BC: DTLearner, TT: TTLearner, Critic: CriticLearner}
-_CANDIDATES = 4
+_GUIDANCE = 3.0
 
 
 def agent_name(config: Any, has_critic: bool) -> str:
@@ -54,14 +54,15 @@ class Agent:
     def policy(self, seed: int | None = None, **options: Any) -> Any:
         """The policy of one training seed or, if there are several and none is named, a list.
 
-        DT takes `target_return`: a number, "best" (the data's) or "predicted" (from each state).
-        TT takes every setting of `Search`, and `imitate`, `goal` and `score`. With a critic,
-        `critic=False` acts without it and `critic="own"` gives the critic's own policy.
+        DT takes `target_return`: a number, "best" (the data's) or "predicted" (from each state);
+        and `guidance`. TT takes every setting of `Search`, and `imitate`, `goal` and `score`.
+        With a critic, `critic=False` acts without it and
+        `critic="own"` gives the critic's own policy.
         """
         if seed is not None and seed not in self.seeds:
             raise DtjaxError(f"This run has the seeds {list(self.seeds)}, and not {seed}.")
         policies = [
-            self._policy(index, **options)
+            jax.device_put(self._policy(index, **options))
             for index, own in enumerate(self.seeds)
             if seed in (None, own)
         ]
@@ -82,14 +83,16 @@ class Agent:
         if isinstance(self.config, TT):
             return self._tt_policy(params, **options)
         _refuse_unknown(
-            options, () if isinstance(self.config, BC) else ("target_return",), self.name
+            options, () if isinstance(self.config, BC) else ("target_return", "guidance"), self.name
         )
         return self._dt_policy(params, **options)
 
     def default_target(self) -> Target:
         return "predicted" if self.learner.predicts_return else "best"
 
-    def _dt_policy(self, params: Params, target_return: Target | None = None) -> DTPolicy:
+    def _dt_policy(
+        self, params: Params, target_return: Target | None = None, guidance: float | None = None
+    ) -> DTPolicy:
         target = self.default_target() if target_return is None else target_return
         if target == "predicted" and not self.learner.predicts_return:
             raise DtjaxError("This model does not predict returns; pass a number as the target.")
@@ -107,8 +110,11 @@ class Agent:
                     f"The target return {value:g} lies far outside the data's returns "
                     f"({low:g} to {high:g}), so the model has never seen such a request."
                 )
-        candidates = _CANDIDATES if params.held and not isinstance(self.config, BC) else 1
-        return DTPolicy(self.learner, params, np.float32(value), target == "predicted", candidates)
+        if guidance is None:  # a number is a request for that return, not for as much as possible
+            guidance = _GUIDANCE if target == "predicted" and self.critic is None else 0.0
+        if not 0 <= guidance < np.inf:
+            raise DtjaxError(f"The guidance must be at least 0, not {guidance}.")
+        return DTPolicy(self.learner, params, np.float32(value), target == "predicted", guidance)
 
     def _tt_policy(
         self,
@@ -131,7 +137,7 @@ class Agent:
             raise DtjaxError(
                 f"This search needs about {needed / 1e9:,.1f} GB and the device allows "
                 f"{limit / 1e9:,.1f}; "
-                f"a beam width of {max(policy.search.beam_width * limit // needed - 1, 0):,} "
+                f"a beam width of {int(0.99 * policy.search.beam_width * limit / needed):,} "
                 "would fit."
             )
         return policy

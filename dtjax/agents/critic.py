@@ -1,9 +1,13 @@
-"""The critic: twin Q-functions, a state value and a policy, all small MLPs."""
+"""The critic: two estimates of Q, and a policy, all small MLPs.
 
-import os
-from typing import NamedTuple
+The *improved* Q values the critic's own policy, as in ReBRAC, and has the gradients that lead DT
+beyond the data. The *supported* Q is an upper expectile of several logged steps' returns, as in
+implicit Q-learning. It never sees an unlogged action, so it carries a sparse reward a long way
+without error building up, and a search cannot exploit it.
+"""
 
-import flax.linen as nn
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,7 +31,12 @@ from dtjax.errors import DtjaxError
 from dtjax.nn.layers import MLP
 from dtjax.settings import Critic
 
-MODE = os.environ.get("MODE", "")
+_TWINS = ("improved", "twin")
+# The largest logged value in network units. Near 1, Adam's jitter would drown the differences
+# between actions.
+_LARGEST_VALUE = 100
+# The supported Q is a floor under the improved one's targets. A tight floor locks in overestimates.
+_FLOOR_SLACK = 0.15
 
 
 class Backup(NamedTuple):
@@ -36,12 +45,14 @@ class Backup(NamedTuple):
     earned: Float[Array, " B"]  # discounted rewards on the way
     weight: Float[Array, " B"]  # the discount on arrival; 0 if the task ended
     state: Float[Array, "B S"]
+    action: Float[Array, "B A"]
 
 
 class Batch(NamedTuple):
+    """In network units."""
+
     state: Float[Array, "B S"]
     action: Float[Array, "B A"]
-    next_action: Float[Array, "B A"]
     short: Backup  # one step
     long: Backup  # up to `lookahead` steps
     usable: Bool[Array, " B"]  # not so where a timeout left no next state
@@ -52,90 +63,75 @@ class CriticLearner(BaseLearner):
     @staticmethod
     def fit(config: Critic, data: Trajectories) -> "CriticLearner":
         if data.observation_space.has_images:
-            raise DtjaxError(
-                f"{data.name} has images, which the critic does not take; train without it."
-            )
+            raise DtjaxError(f"{data.name} has images, which the critic does not take; omit it.")
         values = np.asarray(returns_to_go(data.rewards, data.is_last(), config.discount))
-        scale = np.float32(np.abs(values).max() or 1) / 100
-        return CriticLearner(
-            config, Profile.of(data), vars(Scaling.fit(data)) | {"value_scale": scale}
-        )
+        scale = {"value_scale": np.float32((np.abs(values).max() or 1) / _LARGEST_VALUE)}
+        return CriticLearner(config, Profile.of(data), vars(Scaling.fit(data)) | scale)
 
     def steps(self, data: Trajectories) -> Steps:
-        return as_steps(data, data.rewards)
+        return as_steps(data, data.rewards / self.statistics["value_scale"])
 
     @property
     def row_size(self) -> int:
         return int(self.config.width)
 
     def init(self, key: Key, data: Split) -> Params:
-        batch, keys = self.sample(key, data, 1), jax.random.split(key, 4)
-        state = self.scale(batch.state)
-        both = self._q_input(state, self.scaling.action(batch.action, self.profile.action_space))
+        batch, names = self.sample(key, data, 1), (*_TWINS, "supported", "policy")
         trained = {
-            "q0": self._q_network.init(keys[0], both)["params"],
-            "q1": self._q_network.init(keys[1], both)["params"],
-            "v": self._v_network.init(keys[3], state)["params"],
-            "policy": self._policy_network.init(keys[2], state)["params"],
+            name: self._network(name).init(key, self._inputs(name, batch.state, batch.action))[
+                "params"
+            ]
+            for name, key in zip(names, jax.random.split(key, len(names)), strict=True)
         }
         return Params(trained, trained)
 
     def sample(self, key: Key, data: Split, size: int) -> Batch:
-        steps, scale = data.steps, self.statistics["value_scale"]
-        row = data.draw(key, size, 1)[:, 0]
+        steps, discount, row = data.steps, self.config.discount, data.draw(key, size, 1)[:, 0]
         remaining = steps.remaining[row]
         # After a termination nothing follows, but a timeout's last step has no known successor.
         known = remaining + steps.terminal[row + remaining]
 
+        def pair(rows: Array) -> tuple[Array, Array]:
+            return self.scale(steps.observation.vector[rows]), self.scale_action(steps.action[rows])
+
         def backup(most: int) -> Backup:
             count, ahead = jnp.minimum(known, most), np.arange(most)
-            rewards = steps.reward[row[:, None] + jnp.minimum(ahead, remaining[:, None])] / scale
-            earned = jnp.sum(rewards * self.config.discount**ahead, 1, where=ahead < count[:, None])
-            weight = jnp.where(count > remaining, 0, self.config.discount**count)
-            return Backup(
-                earned, weight, steps.observation.vector[row + jnp.minimum(count, remaining)]
-            )
+            rewards = steps.outcome[row[:, None] + jnp.minimum(ahead, remaining[:, None])]
+            earned = jnp.sum(rewards * discount**ahead, axis=1, where=count[:, None] > ahead)
+            weight = jnp.where(count > remaining, 0, discount**count)
+            return Backup(earned, weight, *pair(row + jnp.minimum(count, remaining)))
 
-        actions = steps.action[row], steps.action[row + jnp.minimum(remaining, 1)]
-        backups = backup(1), backup(self.config.lookahead)
-        return Batch(steps.observation.vector[row], *actions, *backups, known > 0)
+        return Batch(*pair(row), backup(1), backup(self.config.lookahead), known > 0)
 
     def loss(self, params: Params, batch: Batch, key: Key | None) -> tuple[Array, Metrics]:
-        config, space, target = self.config, self.profile.action_space, params.held
-        state, following = self.scale(batch.state), self.scale(batch.short.state)
-        action, next_action = (
-            self.scaling.action(a, space) for a in (batch.action, batch.next_action)
-        )
-        onward = relaxed_action(self.outputs(target, following), space)
-        if key is not None and not space.discrete:
-            noise = jnp.clip(0.2 * jax.random.normal(key, onward.shape), -0.5, 0.5)
-            onward = jnp.clip(onward + noise, -1, 1)
-        worth = jnp.minimum(*(self.q(target[name], following, onward) for name in ("q0", "q1")))
-        V = lambda p, s: self._v_network.apply({"params": p["v"]}, s)[..., 0]
-        far = batch.long.earned + batch.long.weight * V(target, self.scale(batch.long.state))
-        v_loss = jnp.mean(
-            batch.usable * expectile_loss(far - V(params.trained, state), config.expectile)
-        )
-        if MODE == "max":
-            worth = jnp.maximum(worth, V(target, following))
-        if MODE == "iql":
-            worth = V(target, following)
-        wanted = batch.short.earned + batch.short.weight * worth
-        errors = [self.q(params.trained[name], state, action) - wanted for name in ("q0", "q1")]
-        q_loss = jnp.mean(batch.usable * (errors[0] ** 2 + errors[1] ** 2))
-        own = relaxed_action(self.outputs(params.trained, state), space)
-        q = self.q(jax.lax.stop_gradient(params.trained["q0"]), state, own)
-        cloning = jnp.sum((own - action) ** 2, axis=-1).mean()
-        policy_loss = config.cloning * cloning - q.mean() / jax.lax.stop_gradient(
-            jnp.abs(q).mean() + 1e-6
-        )
+        def errors(name: str, backup: Backup, worth: Array) -> Array:
+            predicted = self.q(params.trained, name, batch.state, batch.action)
+            return batch.usable * (backup.earned + backup.weight * worth - predicted)
+
+        far = self.q(params.held, "supported", batch.long.state, batch.long.action)
+        near = self._onward_worth(params.held, batch.short, key)
+        own = relaxed_action(self.outputs(params.trained, batch.state), self.profile.action_space)
         metrics = {
-            "q_loss": q_loss,
-            "cloning_loss": cloning,
-            "mean_q": q.mean() * self.statistics["value_scale"],
-            "mean_v": V(params.trained, state).mean() * self.statistics["value_scale"],
+            "supported_loss": expectile_loss(
+                errors("supported", batch.long, far), self.config.expectile
+            ).mean(),
+            "improved_loss": sum(
+                jnp.square(errors(name, batch.short, near)) for name in _TWINS
+            ).mean(),
+            "cloning_loss": jnp.square(own - batch.action).mean(),
         }
-        return q_loss + policy_loss + v_loss, metrics
+        policy = metrics["cloning_loss"] + self.shortfall(
+            jax.lax.stop_gradient(params.trained), batch.state, own
+        )
+        return metrics["supported_loss"] + metrics[
+            "improved_loss"
+        ] + self.config.cloning * policy, metrics
+
+    def shortfall(self, weights: Tree, state: Array, action: Array) -> Array:
+        """A loss that falls as Q rises, on the scale of a mean squared action error."""
+        q = self.q(weights, "improved", state, action)
+        size = jax.lax.stop_gradient(jnp.abs(q).mean() + 1e-6)
+        return -q.mean() / size / (self.config.cloning * action.shape[-1])
 
     def refresh(self, params: Params) -> Params:
         held = optax.incremental_update(params.trained, params.held, self.config.target_rate)
@@ -144,57 +140,64 @@ class CriticLearner(BaseLearner):
     def scale(self, vector: Array) -> Array:
         return self.scaling.observation(vector, self.profile.observation_space)
 
-    def q(self, weights: Tree, state: Array, action: Array) -> Array:
+    def scale_action(self, action: Array) -> Array:
+        return self.scaling.action(action, self.profile.action_space)
+
+    def q(self, weights: Tree, name: str, state: Array, action: Array) -> Any:
         """In network units. It is linear in a discrete action, so probabilities give its mean."""
-        outputs = self._q_network.apply({"params": weights}, self._q_input(state, action))
+        outputs = self._network(name).apply(
+            {"params": weights[name]}, self._inputs(name, state, action)
+        )
         return (
             jnp.sum(outputs * action, -1) if self.profile.action_space.discrete else outputs[..., 0]
         )
 
     def outputs(self, weights: Tree, state: Array) -> Array:
-        outputs = self._policy_network.apply({"params": weights["policy"]}, state)
+        outputs = self._network("policy").apply({"params": weights["policy"]}, state)
         return outputs if self.profile.action_space.discrete else jnp.tanh(outputs)
 
-    def _q_input(self, state: Array, action: Array) -> Array:
-        return state if self.profile.action_space.discrete else jnp.concatenate([state, action], -1)
+    def _onward_worth(self, target: Tree, backup: Backup, key: Key | None) -> Array:
+        space = self.profile.action_space
+        action = relaxed_action(self.outputs(target, backup.state), space)
+        if key is not None and not space.discrete:  # so that a narrow peak of Q is worth little
+            noise = jnp.clip(0.2 * jax.random.normal(key, action.shape), -0.5, 0.5)
+            action = jnp.clip(action + noise, -1, 1)
+        worth = jnp.minimum(*(self.q(target, name, backup.state, action) for name in _TWINS))
+        floor = self.q(target, "supported", backup.state, backup.action)
+        return jnp.maximum(worth, floor - _FLOOR_SLACK * jnp.abs(floor))
 
-    @property
-    def _q_network(self) -> nn.Module:
-        outputs = self.profile.action_outputs if self.profile.action_space.discrete else 1
-        return MLP((self.config.width,) * 2, outputs, normalise=True)
+    def _inputs(self, name: str, state: Array, action: Array) -> Array:
+        if name == "policy" or self.profile.action_space.discrete:
+            return state
+        return jnp.concatenate([state, action], axis=-1)
 
-    @property
-    def _v_network(self) -> nn.Module:
-        return MLP((self.config.width // 2,) * 2, 1, normalise=True)
-
-    @property
-    def _policy_network(self) -> nn.Module:
-        return MLP((self.config.width,) * 2, self.profile.action_outputs)
+    def _network(self, name: str) -> Any:
+        width = max(self.config.width // 2, 1) if name == "supported" else self.config.width
+        per_action = name == "policy" or self.profile.action_space.discrete
+        return MLP(
+            (width, width), self.profile.action_outputs if per_action else 1, name != "policy"
+        )
 
 
 @pytree
 class QFunction:
-    """A finished critic."""
+    """A finished critic. It takes flat observations and actions, and gives real units."""
 
     learner: CriticLearner
     weights: Tree
 
-    def __call__(self, vector: Float[Array, "... S"], action: Float[Array, "... A"]) -> Array:
-        """The discounted return of a flat action at a flat observation, in real units."""
+    def __call__(
+        self, name: str, vector: Float[Array, "... S"], action: Float[Array, "... A"]
+    ) -> Array:
+        """`name` is "improved" or "supported"."""
         learner = self.learner
-        scaled = learner.scaling.action(action, learner.profile.action_space)
-        return (
-            learner.q(self.weights["q0"], learner.scale(vector), scaled)
-            * learner.statistics["value_scale"]
-        )
+        q = learner.q(self.weights, name, learner.scale(vector), learner.scale_action(action))
+        return q * learner.statistics["value_scale"]
 
-    def shortfall(self, vector: Array, action: Array) -> Array:
-        """A loss that falls as Q rises, on the scale of a mean squared action error."""
-        learner = self.learner
-        inside = jnp.clip(action, -1, 1)
-        q = learner.q(self.weights["q0"], learner.scale(vector), inside)
-        size = jax.lax.stop_gradient(jnp.abs(q).mean() + 1e-6)
-        return -q.mean() / size / (learner.config.cloning * action.shape[-1])
+    def shortfall(self, vector: Array, relaxed: Array) -> Array:
+        return self.learner.shortfall(
+            self.weights, self.learner.scale(vector), jnp.clip(relaxed, -1, 1)
+        )
 
 
 @pytree
@@ -207,10 +210,7 @@ class CriticPolicy(BasePolicy):
         return ()
 
     def act(self, state: Tree, observation: Tree, reward: Array, key: Key) -> Tree:
-        learner, vector = self.learner, self.observation_space.flatten(observation, xp=jnp).vector
+        learner, space = self.learner, self.action_space
+        vector = self.observation_space.flatten(observation, xp=jnp).vector
         outputs = learner.outputs(self.params.trained, learner.scale(vector))
-        return (
-            self.action_space.unflatten(flat_action(outputs, learner.scaling, self.action_space)),
-            (),
-            (),
-        )
+        return space.unflatten(flat_action(outputs, learner.scaling, space)), (), ()

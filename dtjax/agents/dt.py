@@ -27,6 +27,8 @@ from dtjax.nn.decision import DecisionNetwork
 from dtjax.nn.layers import Dropout
 from dtjax.settings import BC, DT
 
+_CANDIDATES = 4
+
 
 @pytree
 class DTLearner(BaseLearner):
@@ -135,12 +137,12 @@ class DTPolicy(BasePolicy):
 
     target: Tree
     predicted: bool = static(default=False)
-    candidates: int = static(default=1)  # returns to try, among whose actions the critic chooses
+    guidance: float = static(default=0.0)  # how far to extend the effect of asking for more
 
     @property
     def working_bytes(self) -> int:
         config = self.learner.config
-        return int(4 * 3 * config.context * config.width * 4 * self.candidates)
+        return int(4 * 3 * config.context * config.width * 4 * self._rows)
 
     def init(self) -> History:
         context, width = self.learner.config.context, self.learner.config.width
@@ -169,14 +171,18 @@ class DTPolicy(BasePolicy):
         scaled = self.learner.scaling.action(action, self.action_space)
         return history._replace(actions=history.actions.at[-1].set(scaled))
 
-    def choose(self, history: History) -> Float[Array, "candidates A"]:
-        learner, count = self.learner, self.candidates
+    def choose(self, history: History) -> Float[Array, "rows A"]:
+        """One action, or with a critic one for each of a few lower returns as well."""
+        learner, count = self.learner, self._rows
         timesteps = history.timestep + jnp.arange(-len(history.returns), 0)
         returns = learner.scale_return(history.returns) - np.linspace(0, 1, count)[:, None]
         shared = history.states, history.actions, timesteps
         inputs = (jnp.broadcast_to(x, (count, *x.shape)) for x in shared)
         outputs = learner.network.apply({"params": self.params.trained}, returns, *inputs, True)
-        return flat_action(learner.finish(outputs[:, 0]), learner.scaling, self.action_space)
+        outputs = learner.finish(outputs[:, 0])
+        if self.guidance:
+            outputs = outputs.at[0].add(self.guidance * (outputs[0] - outputs[-1]))
+        return flat_action(outputs, learner.scaling, self.action_space)
 
     def act(
         self, state: History, observation: Tree, reward: Array, key: Key
@@ -184,8 +190,15 @@ class DTPolicy(BasePolicy):
         history = self.observe(state, observation, reward)
         actions = self.choose(history)
         action = actions[0]
-        if self.candidates > 1:
+        if self.params.held is not None:
             vector = self.observation_space.flatten(observation, xp=jnp).vector
-            worth = self.params.held(jnp.broadcast_to(vector, (len(actions), len(vector))), actions)
+            worth = self.params.held("improved", jnp.tile(vector, (len(actions), 1)), actions)
             action = actions[jnp.argmax(worth)]
         return self.action_space.unflatten(action), self.commit(history, action), ()
+
+    @property
+    def _rows(self) -> int:
+        """How many returns are tried, from the one asked for down to one deviation less."""
+        if self.params.held is not None and not isinstance(self.learner.config, BC):
+            return _CANDIDATES
+        return 2 if self.guidance else 1

@@ -99,7 +99,7 @@ class TTPolicy(BasePolicy):
 
     def _score(self, proposal: Proposal) -> Proposal:
         if self.params.held is not None:
-            worth = self.params.held(proposal.state, proposal.action)
+            worth = self.params.held("supported", proposal.state, proposal.action)
             proposal = proposal._replace(value=(worth - proposal.reward) / self.search.discount)
         for score in self.scores:
             proposal = score(proposal)

@@ -120,7 +120,7 @@ def resume(
     callback: Callback | None = None,
     progress: bool = True,
 ) -> Agent:
-    """Continues a run exactly. `steps` raises its total; `data` is needed if it moved or was arrays."""
+    """Continues a run exactly. `steps` is a new total; `data` is for data that has moved."""
     run = open_run(path)
     if not run.data:
         raise DtjaxError(f"{path} was imported, not trained; fine-tune it with --start-from.")

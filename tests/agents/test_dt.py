@@ -45,11 +45,8 @@ def test_garbage_before_an_episode_changes_no_output_or_gradient(agents, data):
 def test_a_steps_loss_does_not_depend_on_what_shares_its_window():
     data = dtjax.load(arrays([2, 2, 2]))
     agent = random_agent(TINY["dt"], data)
-    loss = jax.jit(
-        lambda rows: agent.learner.loss(
-            agent.policy().params, take(jax.device_put(agent.learner.steps(data)), rows), None
-        )[0]
-    )
+    steps, params = jax.device_put(agent.learner.steps(data)), agent.policy().params
+    loss = jax.jit(lambda rows: agent.learner.loss(params, take(steps, rows), None)[0])
     together = loss(np.array([[0, 1, 2, 3]]))
     assert together == pytest.approx(
         (loss(np.array([[0, 1]])) + loss(np.array([[2, 3]]))) / 2, rel=1e-5
@@ -84,8 +81,19 @@ def test_the_target_selects_the_behaviour():
     data = dtjax.load(raw)
     agent = dtjax.train(TINY["dt"].replace(steps=1200, learning_rate=1e-2), data)
     for target, expected in [(1.0, 0.2), (4.0, 0.8), ("best", 1), ("predicted", 0.93)]:
-        action = dtjax.Actor(agent.policy(target_return=target)).act(np.zeros(3))
+        action = dtjax.Actor(agent.policy(target_return=target, guidance=0)).act(np.zeros(3))
         assert action[0] == pytest.approx(expected, abs=0.12)
+
+
+def test_guidance_extends_the_effect_of_asking_for_more(agents):
+    def first_action(target, guidance):
+        policy = agents["dt"].policy(target_return=target, guidance=guidance)
+        return dtjax.Actor(policy).act(np.ones(3))
+
+    deviation = float(agents["dt"].learner.statistics["return_deviation"])
+    high, low = first_action(1.0, 0), first_action(1 - deviation, 0)
+    assert abs(high - low) > 1e-3
+    np.testing.assert_allclose(first_action(1.0, 2), high + 2 * (high - low), atol=1e-5)
 
 
 def test_a_model_of_delayed_rewards_ignores_rewards(data):

@@ -83,11 +83,8 @@ def test_a_token_changes_only_later_predictions_and_a_value_changes_none(agents,
 @levels
 def test_an_earlier_episode_in_the_window_changes_nothing(agents, data, level):
     learner, params = agents[level].learner, agents[level].policy().params
-    log_probs = jax.jit(
-        lambda rows: learner.log_probs(
-            params, learner.batch(take(jax.device_put(learner.steps(data)), rows))
-        )
-    )
+    steps = jax.device_put(learner.steps(data))
+    log_probs = jax.jit(lambda rows: learner.log_probs(params, learner.batch(take(steps, rows))))
     first, second = (
         log_probs(np.array([[*start, 12, 13, 14]])) for start in ([9, 10, 11], [16, 17, 18])
     )

@@ -27,7 +27,8 @@ def run(saved, tmp_path):
 
 
 def test_a_new_process_acts_identically_without_the_data(saved, run):
-    code = "import sys, dtjax; print(dtjax.Actor(dtjax.restore(sys.argv[1]).policy()).act([1, 2, 3]).tolist())"
+    code = "import sys, dtjax; policy = dtjax.restore(sys.argv[1]).policy()\n"
+    code += "print(dtjax.Actor(policy).act([1, 2, 3]).tolist())"
     assert json.loads(python(code, run)) == dtjax.Actor(saved[0].policy()).act([1, 2, 3]).tolist()
 
 
