@@ -12,7 +12,7 @@ _MODULES = {
     "agents.agent": ["Agent"],
     "base": ["Proposal", "Transition"],
     "data.returns": ["returns_to_go"],
-    "data.trajectories": ["Trajectories"],
+    "data.trajectories": ["Task", "Trajectories"],
     "envs.classic": ["Functional"],
     "errors": ["DtjaxError"],
     "evaluation.actor": ["Actor"],

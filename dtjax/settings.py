@@ -49,7 +49,7 @@ class Settings:
 class Training(Settings):
     """AdamW with a linear warm-up, then a cosine decay to zero or a constant rate."""
 
-    steps: int = 20_000
+    steps: int = 25_000
     batch_size: int = 64
     learning_rate: float = 2e-3
     warmup: int = 200  # steps; under the cosine schedule, at most a tenth of the run
@@ -144,7 +144,7 @@ class TT(Architecture):
     width: int = 128
     batch_size: int = 32
     learning_rate: float = 3e-3
-    steps: int = 30_000
+    steps: int = 16_000
 
     _PAPER: ClassVar[dict[str, Any]] = {
         "level": "token", "layers": 4, "band": 3, "activation": "gelu", "dropout": 0.1,
@@ -173,15 +173,16 @@ class TT(Architecture):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Critic(Training):
-    """A Q-function with its own policy, trained before the agent that it guides."""
+    """Q-functions with their own policy, trained before the agent that they guide."""
 
     width: int = 256
     discount: float = 0.99
-    lookahead: int = 10  # logged steps in the long backup
-    expectile: float = 0.9  # of the long backup
-    cloning: float = 0.01  # the pull of the policy towards logged actions
+    short_backup: int = 3  # logged steps in a target of the improved Q
+    long_backup: int = 10  # and of the supported Q
+    expectile: float = 0.9  # of the supported Q
+    cloning: float = 0.03  # the pull of the policy towards logged actions
     target_rate: float = 0.01
-    steps: int = 100_000
+    steps: int = 50_000
     batch_size: int = 256
     learning_rate: float = 1e-3
     weight_decay: float = 0.0

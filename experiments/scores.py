@@ -83,7 +83,7 @@ def _dtjax(*arguments: Any) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def _folder(data: str, model: str) -> Path:
+def run_folder(data: str, model: str) -> Path:
     """The finished run."""
     out = record.WORK / "scores" / f"{data}-{model}"
     clock = out / "wall-seconds.txt"
@@ -98,11 +98,11 @@ def _folder(data: str, model: str) -> Path:
 
 
 def trained(data: str, model: str) -> dtjax.Agent:
-    return dtjax.restore(_folder(data, model))
+    return dtjax.restore(run_folder(data, model))
 
 
 def _score(data: str, model: str, options: str) -> dict[str, Any]:
-    out = _folder(data, model)
+    out = run_folder(data, model)
     row = json.loads(_dtjax("eval", out, "--json", *options.split()).splitlines()[-1])
     del row["returns_by_seed"]
     run = open_run(out)

@@ -35,8 +35,6 @@ _TWINS = ("improved", "twin")
 # The largest logged value in network units. Near 1, Adam's jitter would drown the differences
 # between actions.
 _LARGEST_VALUE = 100
-# The supported Q is a floor under the improved one's targets. A tight floor locks in overestimates.
-_FLOOR_SLACK = 0.15
 
 
 class Backup(NamedTuple):
@@ -53,8 +51,8 @@ class Batch(NamedTuple):
 
     state: Float[Array, "B S"]
     action: Float[Array, "B A"]
-    short: Backup  # one step
-    long: Backup  # up to `lookahead` steps
+    short: Backup  # for the improved Q
+    long: Backup  # for the supported Q
     usable: Bool[Array, " B"]  # not so where a timeout left no next state
 
 
@@ -101,7 +99,9 @@ class CriticLearner(BaseLearner):
             weight = jnp.where(count > remaining, 0, discount**count)
             return Backup(earned, weight, *pair(row + jnp.minimum(count, remaining)))
 
-        return Batch(*pair(row), backup(1), backup(self.config.lookahead), known > 0)
+        return Batch(
+            *pair(row), backup(self.config.short_backup), backup(self.config.long_backup), known > 0
+        )
 
     def loss(self, params: Params, batch: Batch, key: Key | None) -> tuple[Array, Metrics]:
         def errors(name: str, backup: Backup, worth: Array) -> Array:
@@ -162,9 +162,7 @@ class CriticLearner(BaseLearner):
         if key is not None and not space.discrete:  # so that a narrow peak of Q is worth little
             noise = jnp.clip(0.2 * jax.random.normal(key, action.shape), -0.5, 0.5)
             action = jnp.clip(action + noise, -1, 1)
-        worth = jnp.minimum(*(self.q(target, name, backup.state, action) for name in _TWINS))
-        floor = self.q(target, "supported", backup.state, backup.action)
-        return jnp.maximum(worth, floor - _FLOOR_SLACK * jnp.abs(floor))
+        return jnp.minimum(*(self.q(target, name, backup.state, action) for name in _TWINS))
 
     def _inputs(self, name: str, state: Array, action: Array) -> Array:
         if name == "policy" or self.profile.action_space.discrete:

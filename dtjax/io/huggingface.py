@@ -97,7 +97,8 @@ def import_huggingface(
             f"{folder} lacks the weight {error}; save the whole model again."
         ) from error
     settings = DT.paper(
-        layers=config["n_layer"], heads=config["n_head"], width=config["hidden_size"], context=context,
+        layers=config["n_layer"], heads=config["n_head"], width=config["hidden_size"],
+        context=context,
         activation=_ACTIVATIONS[config["activation_function"]], squash=config["action_tanh"],
         dropout=config["resid_pdrop"], schedule="cosine", warmup=200,
     )  # fmt: skip

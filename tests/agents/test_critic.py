@@ -11,7 +11,7 @@ from tests.support import TINY, arrays
 def test_backups_stop_at_terminations_and_bootstrap_at_timeouts():
     row = np.arange(8.0)
     data = dtjax.load(arrays([4, 4]) | {"observations": row[:, None], "rewards": np.ones(8)})
-    learner = CriticLearner.fit(dtjax.Critic(discount=0.5, lookahead=3), data)
+    learner = CriticLearner.fit(dtjax.Critic(discount=0.5, long_backup=3), data)
     batch = learner.sample(
         jax.random.key(0), jax.device_put(Split(learner.steps(data), np.arange(8))), 200
     )

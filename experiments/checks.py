@@ -1,0 +1,227 @@
+"""Smaller measurements: replicas, loading, memory, latency, the critic's cost and prediction error.
+
+python -m experiments.checks [NAME ...]
+
+Each runs in a process of its own, so that peak memory is its own.
+"""
+
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import h5py
+import jax
+import numpy as np
+import psutil
+
+import dtjax
+from dtjax.agents.imagine import prediction_errors
+from dtjax.evaluation.sweep import decision_seconds
+from dtjax.io.load import load
+from dtjax.io.runs import open_run
+from experiments import record
+from experiments.datasets import REPLICAS, dataset, reference
+from experiments.scores import run_folder, trained
+
+Row = dict[str, Any]
+
+
+def _seconds(work: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    jax.block_until_ready(work())
+    return time.perf_counter() - start
+
+
+def _peak_mb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+
+
+def _to_device(source: Any) -> Any:
+    data = load(source)
+    return jax.device_put((data.observations, data.actions, data.rewards))
+
+
+def replicas() -> Row:
+    real, found = json.loads(reference("d4rl/full_set_statistics.json").read_text()), {}
+    for name in REPLICAS:
+        data, states = load(dataset(name)), real["state_stats"][f"{name}-v2"]
+        gap = (
+            np.abs(data.observations.vector.mean(axis=0, dtype=float) - states["state_mean"])
+            / states["state_std"]
+        )
+        ours = {
+            "episodes": data.episodes,
+            "return_mean": data.returns.mean(),
+            "return_std": data.returns.std(),
+        }
+        found[name] = {"replica": ours, "d4rl": real["returns"][name], "state_mean_gap": gap.max()}
+    return found
+
+
+def _load_flat(millions: int, **storage: Any) -> Row:
+    data, size = load(dataset("hopper-medium")).select(range(200)), millions * 1_000_000
+    columns = {
+        "observations": data.observations.vector,
+        "actions": data.actions,
+        "rewards": data.rewards,
+        "terminals": data.is_last(),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        with h5py.File(Path(folder, "set.h5"), "w") as file:
+            for name, rows in columns.items():
+                stored = file.create_dataset(name, (size, *rows.shape[1:]), rows.dtype, **storage)
+                for start in range(0, size, data.steps):
+                    stored[start : start + data.steps] = rows[: size - start]
+        jax.device_put(0.0)
+        before = psutil.Process().memory_info().rss / 1e6
+        seconds = _seconds(lambda: _to_device(Path(folder, "set.h5")))
+    return {"seconds": seconds, "data_mb": size * 61 / 1e6, "added_peak_mb": _peak_mb() - before}
+
+
+def load_minari() -> Row:
+    import minari
+
+    def own() -> None:
+        list(minari.MinariDataset(dataset("hopper-medium") / "data").iterate_episodes())
+
+    pairs = [
+        (_seconds(lambda: _to_device(dataset("hopper-medium"))), _seconds(own)) for _ in range(3)
+    ]
+    ours, theirs = np.median(pairs, axis=0)
+    return {"seconds": ours, "minari_seconds": theirs, "ratio": ours / theirs}
+
+
+def evaluation_memory() -> Row:
+    """Peak memory after ever more episodes, in both drivers."""
+    from dtjax.bench import measure
+
+    policy, found = (
+        measure.untrained(dtjax.DT(), dtjax.collect("maze", steps=500)).policy(guidance=0),
+        {},
+    )
+    short = dtjax.Task("Pendulum-v1", {"max_episode_steps": 10})
+    swing = measure.untrained(dtjax.DT(), dtjax.collect("pendulum", steps=400)).policy(guidance=0)
+    for episodes in (100, 1000, 10_000):
+        dtjax.evaluate(policy, "dtjax/Maze-v0", episodes, progress=False).to_json()
+        dtjax.evaluate(swing, short, episodes, progress=False).to_json()
+        found[str(episodes)] = _peak_mb()
+    return found
+
+
+def actor() -> Row:
+    found, vectors = {}, load(dataset("hopper-medium")).observations.vector
+    for name, model, search in [
+        ("DT", "dt", {}),
+        ("TT, beam 32, horizon 5", "tt", {"horizon": 5}),
+        ("TT, beam 32, horizon 15", "tt", {}),
+    ]:
+        acting, compiled = (
+            dtjax.Actor(trained("hopper-medium", model).policy(**search)).warm_up(),
+            [],
+        )
+        jax.monitoring.register_event_duration_secs_listener(
+            lambda event, *_, seen=compiled, **__: seen.append(event)
+        )
+        seconds, memory = np.zeros(10_000), []
+        for step in range(10_000):
+            start = time.perf_counter()
+            acting.act(vectors[step], 3.0)
+            seconds[step] = time.perf_counter() - start
+            if step in (100, 9_999):
+                memory.append(psutil.Process().memory_info().rss / 1e6)
+        median, tail = 1e3 * np.quantile(seconds, [0.5, 0.99])
+        found[name] = {
+            "median_ms": median,
+            "p99_ms": tail,
+            "compile_events": len(compiled),
+            "growth_mb": memory[1] - memory[0],
+        }
+    return found
+
+
+def critic_cost() -> Row:
+    agent = trained("pointmaze-large", "tt-critic")
+    policies = [agent.policy(critic=use) for use in (True, False)]
+    actors = [dtjax.Actor(policy).warm_up() for policy in policies]
+    rounds = [
+        [np.median(decision_seconds(*pair, 0.3)) for pair in zip(actors, policies, strict=True)]
+        for _ in range(5)
+    ]
+    guided, plain = 1e3 * np.median(rounds, axis=0)
+    return {"with_ms": guided, "without_ms": plain, "ratio": guided / plain}
+
+
+def prediction() -> Row:
+    held_out = open_run(run_folder("hopper-medium", "tt")).held_out_data()
+    model, baseline = prediction_errors(trained("hopper-medium", "tt"), held_out)
+    return {
+        "model": model.tolist(),
+        "baseline": baseline.tolist(),
+        "worst_ratio": float((model / baseline).max()),
+    }
+
+
+def commands() -> Row:
+    """From a cold start, without the compilation cache."""
+
+    def run(*arguments: str) -> str:
+        with tempfile.TemporaryDirectory() as folder:
+            command = [
+                "env",
+                "JAX_ENABLE_COMPILATION_CACHE=0",
+                sys.executable,
+                "-m",
+                "dtjax",
+                *arguments,
+            ]
+            return subprocess.run(
+                command, cwd=folder, check=True, capture_output=True, text=True
+            ).stdout
+
+    printed: list[str] = []
+    found: Row = {
+        "help_seconds": _seconds(lambda: run("--help")),
+        "demo_seconds": _seconds(lambda: printed.append(run("demo", "--json"))),
+    }
+    keys = "agent", "options", "return_mean", "return_mean_interval"
+    return found | {
+        "demo": [
+            {key: row.get(key) for key in keys} for row in map(json.loads, printed[0].splitlines())
+        ]
+    }
+
+
+CHECKS: dict[str, Callable[[], Row]] = {
+    "load-1M": lambda: _load_flat(1),
+    "load-1M-gzip": lambda: _load_flat(1, compression="gzip"),
+    "load-10M": lambda: _load_flat(10),
+    **{
+        f.__name__.replace("_", "-"): f
+        for f in (
+            load_minari,
+            replicas,
+            evaluation_memory,
+            actor,
+            critic_cost,
+            prediction,
+            commands,
+        )
+    },
+}
+
+
+def main(names: list[str]) -> None:
+    if len(names) == 1:
+        return record.write("checks", names[0], CHECKS[names[0]]())
+    for name in names or [name for name in CHECKS if name not in record.read("checks")]:
+        subprocess.run([sys.executable, "-m", "experiments.checks", name], check=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
