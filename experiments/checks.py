@@ -60,7 +60,12 @@ def replicas() -> Row:
             "return_mean": data.returns.mean(),
             "return_std": data.returns.std(),
         }
-        found[name] = {"replica": ours, "d4rl": real["returns"][name], "state_mean_gap": gap.max()}
+        found[name] = {
+            "replica": ours,
+            "d4rl": real["returns"][name],
+            "state_mean_gap": gap.max(),
+            "return_range": [data.returns.min(), data.returns.max()],
+        }
     return found
 
 

@@ -48,13 +48,13 @@ ENTRIES = [
     *((data, "dt", "--episodes 100 --guidance 0") for data in ("hopper-medium", "walker2d-medium")),
     *(
         ("hopper-medium", "dt", f"--episodes 100 --target-return {t}")
-        for t in (500, 1000, 1500, 2000, "best", 4000)
+        for t in (500, 1000, 1500, 2000, 2500, 3000, 4000)
     ),
     *((data, "tt", "--episodes 50") for data in ("hopper-medium", "walker2d-medium")),
     ("hopper-medium", "tt", "--episodes 50 --beam-width 1 --horizon 1 --children 1"),
     *(
         ("hopper-medium", "tt", f"--episodes 20 --beam-width {b} --horizon {h}")
-        for b, h in [(8, 5), (32, 5), (8, 15)]
+        for b, h in [(8, 5), (32, 5), (8, 15), (32, 15)]
     ),
     *(
         (data, model, f"--episodes 50 {options}".strip())
@@ -64,8 +64,11 @@ ENTRIES = [
             ("dt-short", ""),
             ("tt-critic", ""),
             ("tt-critic", "--critic own"),
-            ("tt-critic", "--critic off"),
         ]
+    ),
+    *(
+        (f"pointmaze-{size}", "tt-critic", "--episodes 20 --critic off")
+        for size in ("medium", "large")
     ),
     ("pointmaze-umaze", "tt-goals", "--episodes 50"),
     ("cartpole", "dt", "--episodes 100 --env CartPole-v1"),

@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import jax
 import pytest
 from hypothesis import settings
 
@@ -15,8 +16,6 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):
     """Tests and the commands that they start share compiled programs, but not with the user."""
-    import jax
-
     shared = tmp_path_factory.getbasetemp()
     folder = str((shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared) / "compiled")
     for name, value in {
@@ -44,3 +43,11 @@ def data():
 def agents(data):
     """Agents with random weights that are large enough for every input to matter."""
     return support.Lazy(lambda name: support.random_agent(support.TINY[name], data))
+
+
+@pytest.fixture(autouse=True)
+def quick_compilation(request):
+    """Compiling is most of the tests' time, so only those that need it get optimised code."""
+    jax.config.update(
+        "jax_disable_most_optimizations", not request.node.get_closest_marker("optimised")
+    )

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+import dtjax
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {
@@ -11,12 +13,13 @@ EXAMPLES = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", [name for name, blocks in EXAMPLES.items() if blocks and name != "README.md"]
-)
+@pytest.mark.parametrize("name", [name for name, blocks in EXAMPLES.items() if blocks])
 def test_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(EXAMPLES[name]), {"__name__": __name__})
+    if name == "README.md":  # its example follows on from its commands
+        dtjax.collect("pendulum", "runs/episodes", steps=4000)
+    shortened = re.sub(r"(train\(.*steps=)\d{3,}", r"\g<1>20", "\n".join(EXAMPLES[name]))
+    exec(shortened, {"__name__": __name__})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -26,3 +29,10 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_tables_show_the_committed_results(page):
+    from experiments.tables import with_tables
+
+    assert with_tables(page.read_text()) == page.read_text(), "run python -m experiments.tables"

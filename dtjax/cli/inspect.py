@@ -69,7 +69,7 @@ def print_data(data: Any, as_json: bool) -> None:
                 ),
             ),
             *bars,
-            ("Target return", "{target_return}, the best episode's".format(**text)),
+            ("Target return", "predicted per state; `best` is {target_return}".format(**text)),
             ("Constant columns", ", ".join(found["constant_columns"]) or "none"),
             *(("Note", note) for note in found["notes"]),
         ]

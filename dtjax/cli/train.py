@@ -57,7 +57,9 @@ def main(argv: Sequence[str]) -> None:
     if name.lower() not in AGENTS:
         raise DtjaxError("Name the model first, as in: dtjax train dt|bc|tt DATA --out RUN.")
     kind = AGENTS[name.lower()]
-    model = ("model", kind, dataclasses.field(default=_defaults(kind, rest)))
+    # The settings are checked after parsing, as the parser would wrap their errors in its own.
+    unchecked = type(kind.__name__, (kind,), {"__post_init__": lambda _: None})
+    model = "model", unchecked, dataclasses.field(default=unchecked(**vars(_defaults(kind, rest))))
     command = dataclasses.make_dataclass(
         "Train",
         [model],
@@ -67,6 +69,7 @@ def main(argv: Sequence[str]) -> None:
         kw_only=True,
     )
     args: Any = parse(command, f"train {name}", rest)
+    config = kind(**vars(args.model))
     prints = args.cluster.join()
     from dtjax.training.api import train
 
@@ -82,8 +85,6 @@ def main(argv: Sequence[str]) -> None:
     )
     critic = args.critic if args.critic_steps is None else Critic(steps=args.critic_steps)
     data = args.reading.load(args.data, args.env)
-    train(
-        args.model, data, args.out, critic=critic, **{name: getattr(args, name) for name in passed}
-    )
+    train(config, data, args.out, critic=critic, **{name: getattr(args, name) for name in passed})
     if prints:
         print_run(args.out, args.json)

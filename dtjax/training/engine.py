@@ -4,7 +4,6 @@ import functools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
@@ -50,6 +49,12 @@ def _measure_many(update: Update, learner: Any, params: Params, batches: Tree) -
 @functools.cache
 def _compiled(function: Any, donate: tuple[int, ...] = ()) -> Any:
     return hardware.jit(function, static_argnums=0, donate_argnums=donate)
+
+
+# It runs once, so compiling it well would cost more than it saves.
+_INITIALISE = jax.jit(
+    Update.init, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
+)
 
 
 class Engine:
@@ -100,7 +105,7 @@ class Engine:
     def init(self, held: Tree = None) -> TrainState:
         """A fresh state on the host. `held` replaces the learner's own held weights."""
         learner, seeds = self._sampler
-        state = jax.device_get(_compiled(Update.init)(self._update, learner, self._data, seeds))
+        state = jax.device_get(_INITIALISE(self._update, learner, self._data, seeds))
         params = state.params if held is None else state.params._replace(held=held)
         metrics = jax.eval_shape(self._update.measure, self._learner, params, self._batch)
         sums: Tree = {name: np.zeros(value.shape, np.float32) for name, value in metrics.items()}
@@ -136,8 +141,3 @@ class Engine:
         steps = np.arange(first, first + count, dtype=np.int32)
         batches = _compiled(_sample_many)(self._update, learner, data, seeds, steps)
         return self.place(batches) if self.streams else batches
-
-
-@jax.jit
-def all_finite(tree: Tree) -> Array:
-    return jnp.isfinite(sum(jnp.sum(leaf * 0) for leaf in jax.tree.leaves(tree)))

@@ -17,7 +17,7 @@ from dtjax.console import progress_bar
 from dtjax.errors import DtjaxError
 from dtjax.io import checkpoints
 from dtjax.io.runs import Run, flatten, unflatten
-from dtjax.training.engine import Engine, all_finite
+from dtjax.training.engine import Engine
 from dtjax.training.logs import Callback, Logs
 from dtjax.training.update import TrainState
 
@@ -153,7 +153,8 @@ class Stage:
         return metrics
 
     def _check_finite(self, state: TrainState, step: int) -> None:
-        if all_finite((state.params.trained, state.sums)):
+        leaves = jax.device_get(jax.tree.leaves((state.params.trained, state.sums)))
+        if all(np.isfinite(leaf).all() for leaf in leaves):
             return
         saved = self.run.steps_done(self.name) if self.run.folder else None
         kept = "" if saved is None else f" The checkpoint of step {saved:,} is kept."

@@ -93,7 +93,7 @@ def target_response(runs: Mapping[str, tuple[Sequence[Row], np.ndarray]]) -> Fig
             rows = sorted(rows, key=lambda row: row["options"]["target_return"])
             asked = [row["options"]["target_return"] for row in rows]
             plot.axvspan(
-                returns.min(), returns.max(), color=GREY, alpha=0.2, lw=0, label="the data's range"
+                min(returns), max(returns), color=GREY, alpha=0.2, lw=0, label="the data's range"
             )
             plot.plot(asked, asked, "--", color=GREY, label="as requested")
             plot.errorbar(

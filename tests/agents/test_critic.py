@@ -26,6 +26,7 @@ def test_backups_stop_at_terminations_and_bootstrap_at_timeouts():
     assert batch.usable[first].tolist() == [True] * 7 + [False]
 
 
+@pytest.mark.optimised
 def test_q_is_learned_and_leads_dt_beyond_the_logged_mean():
     """One-step episodes that pay more for a larger action."""
     raw = arrays([1] * 300)
@@ -42,6 +43,7 @@ def test_q_is_learned_and_leads_dt_beyond_the_logged_mean():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_tt_stitches_short_walks_only_with_the_critic():
     data = dtjax.collect("maze", steps=12_000)
     config = dtjax.TT(

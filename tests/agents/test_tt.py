@@ -132,6 +132,7 @@ def corridor(episodes=150):
     return dtjax.load(logged)
 
 
+@pytest.mark.optimised
 def test_a_goal_task_is_solved_and_a_timeout_teaches_no_ending():
     data = corridor()
     agent = dtjax.train(TINY["step"].replace(steps=800, batch_size=16, learning_rate=1e-2), data)

@@ -21,6 +21,7 @@ def test_the_same_input_gives_the_same_action_and_history_counts(agents, data, n
 
 
 @names
+@pytest.mark.optimised
 def test_tuned_compiler_options_change_nothing_but_rounding(agents, data, name):
     policy = policy_of(agents[name])
     (state, inputs), plain = blank(policy, ()), []

@@ -52,6 +52,7 @@ def test_both_drivers_and_a_plain_loop_give_the_same_episodes(agents, name):
 
 
 @pytest.mark.parametrize("backend", ["jax", "gymnasium"])
+@pytest.mark.optimised
 def test_an_episode_depends_only_on_its_seed(agents, backend):
     """Bit for bit, as a chaotic simulator would blow up any rounding."""
     policy = agents["dt"].policy()

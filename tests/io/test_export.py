@@ -18,6 +18,7 @@ print(json.dumps([actor.act(*step).tolist() for step in steps]))
 
 
 @pytest.mark.parametrize("name", ["dt", "step", "token"])
+@pytest.mark.optimised
 def test_an_export_acts_as_the_live_policy_does(agents, data, name, tmp_path, monkeypatch):
     policy = policy_of(agents[name], **{"target_return": 2.0} if name == "dt" else {})
     assert dtjax.export(policy, tmp_path / "policy") <= 1e-4

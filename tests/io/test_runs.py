@@ -26,6 +26,7 @@ def run(saved, tmp_path):
     return Path(shutil.copytree(saved[1], tmp_path / "copy"))
 
 
+@pytest.mark.optimised
 def test_a_new_process_acts_identically_without_the_data(saved, run):
     code = "import sys, dtjax; policy = dtjax.restore(sys.argv[1]).policy()\n"
     code += "print(dtjax.Actor(policy).act([1, 2, 3]).tolist())"

@@ -73,6 +73,7 @@ except dtjax.DtjaxError as error:
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_failing_disk_gives_a_clear_error_and_loses_nothing(tmp_path):
     np.savez(tmp_path / "data.npz", **arrays())
     dtjax.train(DT, tmp_path / "data.npz", tmp_path / "run", steps=10, log_every=10)
