@@ -110,7 +110,7 @@ class BC(DT):
 class Search(Settings):
     """How the Trajectory Transformer plans."""
 
-    beam_width: int = 32
+    beam_width: int = 16
     horizon: int = 15
     children: int = 2  # actions drawn per beam and step
     discount: float = 0.99
@@ -137,7 +137,7 @@ class TT(Architecture):
     head_width: int = 256  # of the step-level network's head
     bins: int = 100
     binning: Literal["quantile", "uniform"] = "quantile"
-    discount: float = 0.99  # of the value token
+    discount: float = 0.997  # of the value token; at 0.99, plans trade a later fall for speed
     action_weight: float = 5.0  # of action tokens in the loss
     goals: bool = False  # condition on a goal, learned by hindsight
     heads: int = 4
@@ -148,7 +148,8 @@ class TT(Architecture):
 
     _PAPER: ClassVar[dict[str, Any]] = {
         "level": "token", "layers": 4, "band": 3, "activation": "gelu", "dropout": 0.1,
-        "batch_size": 256, "learning_rate": 6e-4, "weight_decay": 0.1, "steps": 200_000,
+        "discount": 0.99, "batch_size": 256, "learning_rate": 6e-4,
+        "weight_decay": 0.1, "steps": 200_000,
     }  # fmt: skip
 
     def __post_init__(self) -> None:

@@ -123,8 +123,8 @@ def actor() -> Row:
     found, vectors = {}, load(dataset("hopper-medium")).observations.vector
     for name, model, search in [
         ("DT", "dt", {}),
-        ("TT, beam 32, horizon 5", "tt", {"horizon": 5}),
-        ("TT, beam 32, horizon 15", "tt", {}),
+        ("TT, beam 32, horizon 5", "tt", {"beam_width": 32, "horizon": 5}),
+        ("TT, beam 16, horizon 15", "tt", {}),
     ]:
         acting, compiled = (
             dtjax.Actor(trained("hopper-medium", model).policy(**search)).warm_up(),

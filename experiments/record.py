@@ -5,6 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from dtjax.bench.machine import device_name
 from dtjax.io.folders import replace_text
 from dtjax.io.runs import versions
@@ -25,12 +27,18 @@ def write(experiment: str, key: str, result: dict[str, Any]) -> None:
         "versions": versions() | result.get("versions", {}),
     }
     rounded = json.loads(json.dumps(stamped), parse_float=lambda text: float(f"{float(text):.5g}"))
+    RESULTS.mkdir(exist_ok=True)
+    WORK.mkdir(exist_ok=True)
+    with filelock.FileLock(WORK / ".results.lock"):  # experiments may run side by side
+        _add(experiment, key, rounded)
+    print(key, {name: value for name, value in rounded.items() if len(str(value)) < 60}, flush=True)
+
+
+def _add(experiment: str, key: str, rounded: dict[str, Any]) -> None:
     lines = [
         f"{json.dumps(k)}: {json.dumps(v)}" for k, v in (read(experiment) | {key: rounded}).items()
     ]
-    RESULTS.mkdir(exist_ok=True)
     replace_text(RESULTS / f"{experiment}.json", "{\n" + ",\n".join(lines) + "\n}\n")
-    print(key, {name: value for name, value in rounded.items() if len(str(value)) < 60}, flush=True)
 
 
 def once(experiment: str, key: str, measure: Callable[[], dict[str, Any]]) -> None:

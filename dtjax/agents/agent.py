@@ -125,6 +125,8 @@ class Agent:
         **settings: Any,
     ) -> TTPolicy:
         search = self.config.search
+        if params.held is not None:
+            search = search.replace(discount=params.held.learner.config.discount)
         _refuse_unknown(settings, [*vars(search), "imitate", "goal", "score"], self.name)
         scores: list[Score] = [score] if score else []
         if self.config.goals if imitate is None else imitate:

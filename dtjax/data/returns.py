@@ -27,12 +27,13 @@ def values_after(data: Trajectories, discount: float) -> np.ndarray:
     """The discounted return from the next step on: 0 after a termination.
 
     A timeout is not an end of the task. There the episode is taken to go on at the mean reward
-    of its last 1 / (1 - discount) steps, so that values near a time limit do not sink to zero.
+    of its last 1 / (1 - discount) steps, or of its second half if that is shorter. So values
+    near a time limit do not sink to zero.
     """
     last = data.ends - 1
     tail = np.zeros(data.episodes)
     if discount < 1:
-        recent = np.minimum(data.lengths, round(1 / (1 - discount)))
+        recent = np.minimum((data.lengths + 1) // 2, round(1 / (1 - discount)))
         earned = np.concatenate([[0], np.cumsum(data.rewards, dtype=np.float64)])
         rate = (earned[data.ends] - earned[data.ends - recent]) / recent
         tail = np.where(data.terminated, 0, rate / (1 - discount))

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from dtjax.base import Key
 
@@ -42,22 +42,33 @@ class Dropout:
 NO_DROPOUT = Dropout()
 
 
-class Dense(nn.Module):
-    """A linear layer that multiplies in `precision`. Weights and results are float32."""
+class Affine(NamedTuple):
+    kernel: Float[Array, "inputs outputs"]
+    bias: Float[Array, " outputs"]
 
+    def __call__(self, x: Array, precision: str = "float32") -> Array:
+        """Multiplies in `precision`, as one plain matrix product. The result is float32."""
+        rows = x.reshape(math.prod(x.shape[:-1]), len(self.kernel)).astype(precision)
+        y = jnp.dot(rows, self.kernel.astype(precision), preferred_element_type=jnp.float32)
+        return (y + self.bias).reshape(*x.shape[:-1], len(self.bias))
+
+    def then(self, kernel: Array, bias: Array | float = 0.0) -> "Affine":
+        return Affine(self.kernel @ kernel, self.bias @ kernel + bias)
+
+
+class Dense(nn.Module):
     features: int
     precision: str = "float32"
     gain: float = 1.0
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
-        inputs = x.shape[-1]
+    def weights(self, inputs: int) -> Affine:
         spread = self.gain / math.sqrt(max(inputs, 1))
         kernel = self.param("kernel", nn.initializers.normal(spread), (inputs, self.features))
-        bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        rows = x.reshape(math.prod(x.shape[:-1]), inputs).astype(self.precision)
-        y = jnp.dot(rows, kernel.astype(self.precision), preferred_element_type=jnp.float32)
-        return (y + bias).reshape(*x.shape[:-1], self.features)
+        return Affine(kernel, self.param("bias", nn.initializers.zeros, (self.features,)))
+
+    def __call__(self, x: Array) -> Array:
+        return self.weights(x.shape[-1])(x, self.precision)
 
 
 class LayerNorm(nn.Module):
@@ -66,9 +77,9 @@ class LayerNorm(nn.Module):
         width = x.shape[-1]
         scale = self.param("scale", nn.initializers.ones, (width,))
         bias = self.param("bias", nn.initializers.zeros, (width,))
-        centred = x - x.mean(axis=-1, keepdims=True)
-        variance = jnp.square(centred).mean(axis=-1, keepdims=True)
-        return centred * jax.lax.rsqrt(variance + 1e-5) * scale + bias
+        mean = x.mean(axis=-1, keepdims=True)
+        variance = jnp.maximum(jnp.square(x).mean(axis=-1, keepdims=True) - mean**2, 0)
+        return (x - mean) * jax.lax.rsqrt(variance + 1e-5) * scale + bias
 
 
 class MLP(nn.Module):

@@ -65,12 +65,22 @@ class Block(nn.Module):
         width, heads, precision = self.shape.width, self.shape.heads, self.shape.precision
         gain = (2 * self.shape.layers) ** -0.5
 
-        def by_head(name: str, tokens: Array) -> Array:
-            projected = Dense(width, precision, name=name)(tokens)
-            return projected.reshape(*tokens.shape[:2], heads, -1).swapaxes(1, 2)
+        query, key, value, mix = (
+            Dense(width, gain=gain if name == "mix" else 1, name=name).weights(width)
+            for name in ("query", "key", "value", "mix")
+        )
 
-        normed = LayerNorm(name="attention_norm")(x)
-        fresh = LayerCache(by_head("key", normed).mT, by_head("value", normed))
+        def by_head(tokens: Array) -> Array:
+            return tokens.reshape(*tokens.shape[:2], heads, -1).swapaxes(1, 2)
+
+        keys = values = normed = LayerNorm(name="attention_norm")(x)
+        if heads == 1:
+            # With one head, the key and value projections fold into the other two: half the work.
+            # Softmax ignores the key's bias. The value's bias escapes attention dropout.
+            query, mix = query.then(key.kernel.T), value.then(*mix)
+        else:
+            keys, values = key(normed, precision), value(normed, precision)
+        fresh = LayerCache(by_head(keys).mT, by_head(values))
         if cache is not None:
             fresh = jax.tree.map(
                 lambda old, new, axis: jax.lax.dynamic_update_slice_in_dim(old, new, offset, axis),
@@ -79,10 +89,9 @@ class Block(nn.Module):
                 TOKEN_AXES,
             )
         x = x[:, read]
-        mixed = attend(by_head("query", normed[:, read]), fresh, bias[..., read, :], dropout)
-        x += dropout(
-            Dense(width, precision, gain, name="mix")(mixed.swapaxes(1, 2).reshape(x.shape))
-        )
+        queries = by_head(query(normed[:, read], precision))
+        mixed = attend(queries, fresh, bias[..., read, :], dropout)
+        x += dropout(mix(mixed.swapaxes(1, 2).reshape(x.shape), precision))
         hidden = Dense(4 * width, precision, name="expand")(LayerNorm(name="mlp_norm")(x))
         hidden = _ACTIVATIONS[self.shape.activation](hidden)
         return x + dropout(Dense(width, precision, gain, name="contract")(hidden)), fresh

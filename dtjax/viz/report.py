@@ -24,7 +24,7 @@ _SEARCHES = [
     {"beam_width": 1, "horizon": 1, "children": 1},
     {"beam_width": 8, "horizon": 2},
     {"beam_width": 16, "horizon": 5},
-    {"beam_width": 32, "horizon": 15},
+    {"beam_width": 16, "horizon": 15},
 ]
 _SECTIONS: list[tuple[str, str, Any, str]] = [
     ("data", "The data", results.data_returns, "The returns of the logged episodes."),

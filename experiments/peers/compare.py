@@ -35,7 +35,9 @@ def peer_python() -> str:
     folder = record.WORK / "peers"
     if "DTJAX_PEER_PYTHON" not in os.environ and not (folder / "ready").exists():
         venv.create(folder, with_pip=True)
-        subprocess.run([folder / "bin/pip", "install", "-r", HERE / "requirements.txt"], check=True)
+        subprocess.run(
+            [folder / "bin/pip", "install", "-qr", HERE / "requirements.txt"], check=True
+        )
         (folder / "ready").touch()
     return os.environ.get("DTJAX_PEER_PYTHON", str(folder / "bin/python"))
 
