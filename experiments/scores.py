@@ -54,7 +54,7 @@ ENTRIES = [
     ("hopper-medium", "tt", "--episodes 50 --beam-width 1 --horizon 1 --children 1"),
     *(
         ("hopper-medium", "tt", f"--episodes 20 --beam-width {b} --horizon {h}")
-        for b, h in [(4, 2), (32, 5), (16, 15)]
+        for b, h in [(4, 2), (32, 5), (8, 10)]
     ),
     *(
         (data, model, f"--episodes 50 {options}".strip())

@@ -122,7 +122,7 @@ def other() -> Rows:
     ]:
         yield [
             title,
-            "{seconds:.2f} s; {added_peak_mb:.0f} MB more at the peak, for {data_mb:.0f} MB of data".format(
+            "{seconds:.2f} s; peak {added_peak_mb:.0f} MB for {data_mb:.0f} MB of data".format(
                 **found[name]
             ),
         ]
@@ -243,7 +243,7 @@ def draw_figures() -> None:
             if (d, m) == ("hopper-medium", model) and flag in extra
         ]
 
-    searches = {"TT on the hopper-medium replica": rows("tt", "--beam-width")}
+    searches = {"TT on the hopper-medium replica": rows("tt", "")}
     style.save(results.planning_time(searches), ROOT / "docs/planning-time.png")
     targets = rows("dt", "--target-return")
     logged = read("checks")["replicas"]["hopper-medium"]["return_range"]

@@ -111,21 +111,14 @@ class CriticLearner(BaseLearner):
         far = self.q(params.held, "supported", batch.long.state, batch.long.action)
         near = self._onward_worth(params.held, batch.short, key)
         own = relaxed_action(self.outputs(params.trained, batch.state), self.profile.action_space)
-        metrics = {
-            "supported_loss": expectile_loss(
-                errors("supported", batch.long, far), self.config.expectile
-            ).mean(),
-            "improved_loss": sum(
-                jnp.square(errors(name, batch.short, near)) for name in _TWINS
-            ).mean(),
-            "cloning_loss": jnp.square(own - batch.action).mean(),
-        }
-        policy = metrics["cloning_loss"] + self.shortfall(
-            jax.lax.stop_gradient(params.trained), batch.state, own
-        )
-        return metrics["supported_loss"] + metrics[
-            "improved_loss"
-        ] + self.config.cloning * policy, metrics
+        long_errors = errors("supported", batch.long, far)
+        short_errors = jnp.stack([errors(name, batch.short, near) for name in _TWINS])
+        supported = expectile_loss(long_errors, self.config.expectile).mean()
+        improved = jnp.square(short_errors).sum(axis=0).mean()
+        cloning = jnp.square(own - batch.action).mean()
+        policy = cloning + self.shortfall(jax.lax.stop_gradient(params.trained), batch.state, own)
+        metrics = {"supported_loss": supported, "improved_loss": improved, "cloning_loss": cloning}
+        return supported + improved + self.config.cloning * policy, metrics
 
     def shortfall(self, weights: Tree, state: Array, action: Array) -> Array:
         """A loss that falls as Q rises, on the scale of a mean squared action error."""

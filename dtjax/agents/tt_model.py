@@ -95,8 +95,8 @@ class TTModel:
             token = choose(logits, given)
             return self._call("feed", cursor, slot, token), (token, logits)
 
-        cursor, (tokens, logits) = jax.lax.scan(one, cursor, (slots, inputs))
-        return cursor, tokens, logits
+        cursor, drawn = jax.lax.scan(one, cursor, (slots, inputs))
+        return cursor, *drawn
 
     def _call(self, method: str, *arguments: Any) -> Any:
         return self.learner.network.apply({"params": self.weights}, *arguments, method=method)

@@ -44,9 +44,9 @@ def main(argv: Sequence[str]) -> None:
     data, rows = dtjax.collect("pendulum"), []
     for name, config in _MODELS.items():
         print(f"Training and scoring {name.upper()}", file=sys.stderr)
-        agent, plans = dtjax.train(config, data, out / name), name == "tt"
+        agent = dtjax.train(config, data, out / name)
         found = list(
-            sweep(agent, data.task, _SEARCHES if plans else [{}], plans, episodes=args.episodes)
+            sweep(agent, data.task, _SEARCHES if name == "tt" else [{}], episodes=args.episodes)
         )
         open_run(out / name).store_evaluations(found)
         rows += found

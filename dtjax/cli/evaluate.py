@@ -42,6 +42,7 @@ def table_row(row: Mapping[str, Any]) -> dict[str, Any]:
     counts = {"seeds": len(row["seeds"]), "episodes": row["episodes"]}
     return {
         "agent": row["agent"],
+        **{name: row[name] for name in ("beam_width", "horizon") if name in row},
         **row["options"],
         **counts,
         **found,
@@ -61,19 +62,13 @@ def main(argv: Sequence[str]) -> None:
         raise DtjaxError(
             f"The data of {args.run} named no environment; pass one, as in --env Hopper-v5."
         )
-    timed = bool(args.acting.beam_width or args.acting.horizon)
-    if timed and (search := getattr(agent.config, "search", None)):
-        settings = [
-            {"beam_width": search.beam_width, "horizon": search.horizon} | given
-            for given in settings
-        ]
     if args.video and prints:
         from dtjax.viz.video import record_video
 
         record_video(agent.policy(agent.seeds[0], **settings[0]), env, args.video, seed=args.seed)
     passed = {name: getattr(args, name) for name in ("episodes", "seed", "backend", "batch_size")}
     rows = []
-    for row in sweep(agent, env, settings, timed, progress=prints, **passed):
+    for row in sweep(agent, env, settings, progress=prints, **passed):
         rows.append(row)
         if prints and args.json:
             print_json(row)

@@ -88,7 +88,7 @@ def print_run(path: str | Path, as_json: bool) -> None:
         stages[stage] = {"step": run.steps_done(stage), **means, "settings": vars(learner.config)}
     env = run.task and run.task.id
     if as_json:
-        about: dict[str, Any] = {
+        about: Any = {
             "run": str(path),
             "agent": run.name,
             "seeds": run.seeds,

@@ -84,7 +84,7 @@ class Maze:
     """
 
     start_anywhere: bool = False
-    max_steps = 60
+    max_steps = 100
     walls = np.array(
         [
             [1, 1, 1, 1, 1, 1, 1],

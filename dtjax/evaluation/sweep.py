@@ -20,10 +20,11 @@ def grid(**choices: Sequence[Any]) -> list[dict[str, Any]]:
 
 
 def sweep(
-    agent: Any, env: Any, settings: Sequence[Mapping[str, Any]], timed: bool = False, **options: Any
+    agent: Any, env: Any, settings: Sequence[Mapping[str, Any]], **options: Any
 ) -> Iterator[dict[str, Any]]:
     """One JSON-ready row per entry of `settings`, over all of the agent's training seeds.
 
+    A planner's row also has the size of its search and the time of one decision.
     Neighbouring settings that differ only in traced values, as targets do, run as one batch.
     """
     seeds = len(agent.seeds)
@@ -36,7 +37,8 @@ def sweep(
         for index, (given, policies) in enumerate(group):
             row = {"agent": agent.name, "options": dict(given), "seeds": list(agent.seeds)}
             row |= {"first_episode_seed": options.get("seed", 0)}
-            if timed:
+            if search := getattr(policies[0], "search", None):
+                row |= {"beam_width": search.beam_width, "horizon": search.horizon}
                 seconds = decision_seconds(Actor(policies[0]).warm_up(), policies[0])
                 row["ms_per_decision"] = 1e3 * float(np.median(seconds))
             yield row | result[index * seeds : (index + 1) * seeds].to_json()

@@ -24,7 +24,6 @@ _SEARCHES = [
     {"beam_width": 1, "horizon": 1, "children": 1},
     {"beam_width": 8, "horizon": 2},
     {"beam_width": 16, "horizon": 5},
-    {"beam_width": 16, "horizon": 15},
 ]
 _SECTIONS: list[tuple[str, str, Any, str]] = [
     ("data", "The data", results.data_returns, "The returns of the logged episodes."),
@@ -87,11 +86,8 @@ def _targets(rows: list[Any]) -> list[Any]:
 
 
 def _searches(rows: list[Any]) -> list[Any]:
-    return [
-        row
-        for row in rows
-        if "ms_per_decision" in row and {"beam_width", "horizon"} <= set(row["options"])
-    ]
+    sizes = {"beam_width", "horizon", "children"}
+    return [row for row in rows if "ms_per_decision" in row and set(row["options"]) <= sizes]
 
 
 def _default(rows: list[Any]) -> Any:
@@ -117,7 +113,7 @@ def _evaluations(run: Run, episodes: int, env: str | None, progress: bool) -> li
     if wanted and episodes and env_id:
         where = run.task if run.task and run.task.id == env_id else env or env_id
         options: Any = {"episodes": episodes, "progress": progress}
-        fresh = list(sweep(restore(run.path), where, wanted, type(config) is TT, **options))
+        fresh = list(sweep(restore(run.path), where, wanted, **options))
         run.store_evaluations(fresh)
         rows += fresh
     return list({json.dumps(row["options"], sort_keys=True): row for row in rows}.values())

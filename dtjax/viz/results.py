@@ -119,7 +119,7 @@ def planning_time(runs: Mapping[str, Sequence[Row]]) -> Figure:
             )
             plot.errorbar(times, means, errors, fmt="o-", capsize=3, color=colour(0))
             for row, point in zip(rows, zip(times, means, strict=True), strict=True):
-                label = "{beam_width}\N{MULTIPLICATION SIGN}{horizon}".format(**row["options"])
+                label = "{beam_width}\N{MULTIPLICATION SIGN}{horizon}".format(**row)
                 plot.annotate(label, point, xytext=(5, -12), textcoords="offset points", fontsize=9)
             plot.set(
                 title=f"{name} (beam \N{MULTIPLICATION SIGN} horizon)",

@@ -79,6 +79,7 @@ def test_tables_as_people_save_them(tmp_path, name):
         (CLEAN.replace(",", ";").replace("0.1", "0,1"), "decimal commas"),
         ("obs;action;reward;done\n1,234;1;2;1\n", "decimal or a thousands comma"),
         (CLEAN.encode("utf-16"), "save it as CSV UTF-8"),
+        (CLEAN.replace(",-1,", ",(1),"), "line 4, is not a number"),
         (HEADER, "no episodes"),
         ("", "no episodes"),
     ],
@@ -96,6 +97,11 @@ def test_options_settle_names_and_the_decimal_mark(tmp_path):
     for decimal, first in [(",", 1.234), (".", 1234)]:
         data = read(tmp_path, text, columns=columns, decimal=decimal)
         np.testing.assert_allclose(data.observations.vector, [[first, 2, 3]])
+
+
+def test_thousands_marks_beside_decimal_commas(tmp_path):
+    data = read(tmp_path, "obs;action;reward;done\n1\u00a0234,5;0,5;1.000;0\n1.234,5;0,1;2;1\n")
+    assert data.rewards.tolist() == [1000, 2] and (data.observations.vector == 1234.5).all()
 
 
 def test_numbered_columns_are_ordered_and_next_states_are_left_out():

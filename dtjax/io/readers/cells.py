@@ -20,7 +20,7 @@ class Cells:
     def __init__(self, frame: Any, decimal: str | None, unit: str) -> None:
         self._frame, self._unit = frame, unit
         self._text = {
-            name: column.astype("str").fillna("").str.strip().str.lower().str.replace("\u2212", "-")
+            name: _tidy(column)
             for name, column in frame.items()
             if column.dtype.kind not in "biuf" and not _holds_arrays(column)
         }
@@ -30,13 +30,11 @@ class Cells:
         """[rows, width]: a cell may hold a list."""
         column = self._frame[name]
         if column.dtype.kind in "biuf":
-            if self._decimal == "," and column.dtype.kind == "f" and (column % 1 > 0).any():
-                self._fail(name, column % 1 > 0, "has a point, where others have decimal commas")
             return column.to_numpy(float, na_value=np.nan)[:, None]
         if name not in self._text:
             return self._stack(name, [_as_array(cell) for cell in column])
         text = self._text[name]
-        if text.str.match(r"[\[(]").any():
+        if text.str.match(r"\[|\(.*,[ )]").any():  # but not an accountant's (1.5)
             parts = [re.findall(r"[^\s,;\[\]()]+", cell) for cell in text]
             return self._stack(name, [self._parse_list(name, *row) for row in enumerate(parts)])
         return self._parse(name, text)[:, None]
@@ -49,9 +47,11 @@ class Cells:
         stray = text.str.contains(group, regex=False) & ~grouped
         plain = text.str.replace(group, "").str.replace(mark, ".").replace(_WORDS)
         numbers = pandas.to_numeric(plain, errors="coerce")
-        bad = stray | (numbers.isna() & ~text.isin(_MISSING))
-        if bad.any():
+        if (bad := numbers.isna() & ~text.isin(_MISSING)).any():
             self._fail(name, bad, "is not a number")
+        if stray.any():
+            marks = "commas" if mark == "," else "points"
+            self._fail(name, stray, f"does not fit the other numbers' decimal {marks}")
         return np.asarray(numbers.to_numpy(float, na_value=np.nan))
 
     def _parse_list(self, name: str, row: int, parts: list[str]) -> np.ndarray:
@@ -75,10 +75,10 @@ class Cells:
             grouped = text.str.fullmatch(_GROUPED % ",")
             if (commas & ~grouped).any():
                 return ","
-            if grouped.any() and not text.str.contains(".", regex=False).any():
-                doubtful = doubtful or (name, grouped)
+            doubtful = doubtful or ((name, grouped) if grouped.any() else None)
         floats = self._frame.select_dtypes("floating")
-        if doubtful and not (floats % 1 > 0).any(axis=None):
+        pointed = any(_has_decimal_point(text) for text in self._text.values())
+        if doubtful and not pointed and not (floats % 1 > 0).any(axis=None):
             self._fail(
                 *doubtful, "may have a decimal or a thousands comma", "pass --decimal , or ."
             )
@@ -91,6 +91,15 @@ class Cells:
             f"'{cell}' in column '{name}', {self._unit} {self._frame.index[row]}, {problem}; "
             f"{remedy}."
         )
+
+
+def _tidy(column: Any) -> Any:
+    text = column.astype("str").fillna("").str.strip().str.lower().str.replace("\u2212", "-")
+    return text.str.replace("[\u00a0\u202f]", "", regex=True)  # no-break spaces group thousands
+
+
+def _has_decimal_point(text: Any) -> bool:
+    return bool((text.str.contains(r"\.\d") & ~text.str.fullmatch(_GROUPED % r"\.")).any())
 
 
 def _holds_arrays(column: Any) -> bool:

@@ -10,9 +10,10 @@ from dtjax.io.readers.names import Columns, find_roles
 
 _SEPARATORS = ",;\t| "
 _HEADER_SEARCH_LINES = 100
+_COMMA_NUMBER = r"\s*\S?[\d.]*,\d+(?:[eE]\S+)?\s*"
 
 
-def read_delimited(path: Path, columns: Columns | None) -> Any:
+def read_delimited(path: Path, columns: Columns | None, decimal: str | None) -> Any:
     """A DataFrame whose index is the line number of each row."""
     pandas = require("pandas", "tables")
     with path.open(encoding="utf-8-sig", errors="replace") as file:
@@ -20,18 +21,25 @@ def read_delimited(path: Path, columns: Columns | None) -> Any:
         if any("\0" in line for line in lines):
             raise DtjaxError("it is not UTF-8 text; save it as CSV UTF-8.")
         skip, separator, names = _find_header(lines, columns)
-        file.seek(0)
-        for _ in range(skip + 1):
-            file.readline()
         if separator == " ":
             names = [name for name in names if name]
-        try:
+
+        def read(dtype: Any) -> Any:
+            file.seek(0)
+            for _ in range(skip + 1):
+                file.readline()
             # One spare column shows a row with too many cells, which pandas would cut or shift.
-            frame = pandas.read_csv(
-                file, sep=r"\s+" if separator == " " else separator, header=None,
+            return pandas.read_csv(
+                file, sep=r"\s+" if separator == " " else separator, header=None, dtype=dtype,
                 names=range(len(names) + 1), skip_blank_lines=False, skipinitialspace=True,
                 low_memory=False, keep_default_na=False, na_values=[""],
             )  # fmt: skip
+
+        try:
+            frame = read(None)
+            text = frame.select_dtypes(exclude=["number", "bool"]).astype("str")
+            if decimal == "," or any(text[c].str.fullmatch(_COMMA_NUMBER).any() for c in text):
+                frame = read(str)  # beside decimal commas, 1.000 is a thousand
         except pandas.errors.ParserError as error:
             raise DtjaxError(
                 f"its rows do not match its header ({first_line(error)}, counted from the header); "

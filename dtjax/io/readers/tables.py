@@ -19,7 +19,7 @@ _FLAGS = ("terminal", "timeout", "done", "episode_end", "episode_start")
 
 def read_csv(path: Path, columns: Columns | None, decimal: str | None) -> Trajectories:
     check_size(path.stat().st_size)
-    return from_frame(read_delimited(path, columns), columns, decimal, unit="line")
+    return from_frame(read_delimited(path, columns, decimal), columns, decimal, unit="line")
 
 
 def read_parquet(path: Path, columns: Columns | None, decimal: str | None) -> Trajectories:
