@@ -42,12 +42,7 @@ def export(policy: Policy, out: str | os.PathLike[str]) -> float:
         np.float32(0),
         np.zeros(2, np.uint32),
     )
-    serialised = {
-        function.__name__: jax.export.export(jax.jit(function), platforms=PLATFORMS)(
-            *inputs
-        ).serialize()
-        for function, inputs in ((init, ()), (act, example))
-    }
+    serialised = {"init": _serialise(init), "act": _serialise(act, *example)}
     about = {
         "format": FORMAT,
         "jax": jax.__version__,
@@ -69,6 +64,17 @@ def export(policy: Policy, out: str | os.PathLike[str]) -> float:
                 "was written; check that any scoring function is pure."
             )
     return difference
+
+
+def _serialise(function: Any, *example: Tree) -> bytearray:
+    """Without source locations, which would give away the user's file paths."""
+    option = "jax_traceback_in_locations_limit"
+    before = jax.config.values[option]
+    jax.config.update(option, 0)
+    try:
+        return jax.export.export(jax.jit(function), platforms=PLATFORMS)(*example).serialize()
+    finally:
+        jax.config.update(option, before)
 
 
 def _largest_difference(policy: Any, live: Actor, exported: Actor) -> float:

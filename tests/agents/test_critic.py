@@ -45,12 +45,12 @@ def test_q_is_learned_and_leads_dt_beyond_the_logged_mean():
 @pytest.mark.slow
 @pytest.mark.optimised
 def test_tt_stitches_short_walks_only_with_the_critic():
-    data = dtjax.collect("maze", steps=12_000)
+    data = dtjax.collect("maze")
     config = dtjax.TT(
-        steps=600, width=32, head_width=64, bins=30, layers=1, context=5, learning_rate=1e-2
+        steps=800, width=32, head_width=64, bins=50, layers=1, context=5, learning_rate=1e-2
     )
     critic = dtjax.Critic(
-        width=64, steps=4000, batch_size=64, learning_rate=3e-3, target_rate=0.05, discount=0.9
+        width=128, steps=10_000, batch_size=64, learning_rate=3e-3, target_rate=0.05, discount=0.97
     )
     agent, search = dtjax.train(config, data, critic=critic), {"beam_width": 8, "horizon": 3}
     guided, plain = (

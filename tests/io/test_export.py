@@ -22,6 +22,7 @@ print(json.dumps([actor.act(*step).tolist() for step in steps]))
 def test_an_export_acts_as_the_live_policy_does(agents, data, name, tmp_path, monkeypatch):
     policy = policy_of(agents[name], **{"target_return": 2.0} if name == "dt" else {})
     assert dtjax.export(policy, tmp_path / "policy") <= 1e-4
+    assert b"dtjax/" not in (tmp_path / "policy/act.jaxexport").read_bytes()
     live = play(dtjax.Actor(policy), data, 60)
     steps = list(
         zip(data.observations.vector[:60].tolist(), [0, *data.rewards[:59].tolist()], strict=True)
