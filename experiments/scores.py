@@ -71,7 +71,7 @@ ENTRIES = [
         for size in ("medium", "large")
     ),
     ("pointmaze-umaze", "tt-goals", "--episodes 50"),
-    ("cartpole", "dt", "--episodes 100 --env CartPole-v1"),
+    ("cartpole", "dt-short", "--episodes 100 --env CartPole-v1"),
     ("cartpole", "tt-short", "--episodes 10 --env CartPole-v1"),
     *(
         (data, model, "--episodes 200")
