@@ -83,8 +83,10 @@ def print_run(path: str | Path, as_json: bool) -> None:
     metrics, stages = run.records("metrics"), {}
     for stage, learner in run.learners.items():
         last = [row for row in metrics if row["stage"] == stage][-len(run.seeds) :]
-        keys = [key for key in ("loss", "held_out_loss", "seconds") if last and key in last[0]]
-        means = {key: sum(row[key] for row in last) / len(last) for key in keys}
+        keys: list[str] = [
+            key for key in ("loss", "held_out_loss", "seconds") if last and key in last[0]
+        ]
+        means: dict[str, Any] = {key: sum(row[key] for row in last) / len(last) for key in keys}
         stages[stage] = {"step": run.steps_done(stage), **means, "settings": vars(learner.config)}
     env = run.task and run.task.id
     if as_json:
