@@ -29,6 +29,7 @@ MODELS = {
     "tt": "tt",
     "bc-short": "bc --steps 3000",
     "dt-short": "dt --steps 3000",
+    "dt-10k": "dt --steps 10000",
     "tt-short": "tt --steps 3000",
     "tt-critic": "tt --critic",
     "tt-goals": "tt --goals",
@@ -73,11 +74,8 @@ ENTRIES = [
     ("pointmaze-umaze", "tt-goals", "--episodes 50"),
     ("cartpole", "dt-short", "--episodes 100 --env CartPole-v1"),
     ("cartpole", "tt-short", "--episodes 10 --env CartPole-v1"),
-    *(
-        (data, model, "--episodes 200")
-        for data in ("key-door", "key-door-pixels")
-        for model in ("bc-short", "dt-short")
-    ),
+    *(("key-door", model, "--episodes 200") for model in ("bc-short", "dt-short")),
+    ("key-door-pixels", "dt-10k", "--episodes 200"),
 ]
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
 
 from dtjax.data.spaces import Flat
-from dtjax.nn.layers import Dense
+from dtjax.nn.layers import Dense, LayerNorm
 
 
 class ImageStem(nn.Module):
@@ -22,7 +22,8 @@ class ImageStem(nn.Module):
             if not large:
                 x = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
             x = nn.relu(Dense(channels, gain=2**0.5)(_patches(x, size, stride)))
-        return Dense(self.width)(x.reshape(*batch, -1))
+        # Most pixels never change, so without the norm an image would be faint beside other inputs.
+        return LayerNorm()(Dense(self.width)(x.reshape(*batch, -1)))
 
 
 def _patches(x: Array, size: int, stride: int) -> Array:
