@@ -29,7 +29,6 @@ MODELS = {
     "tt": "tt",
     "bc-short": "bc --steps 3000",
     "dt-short": "dt --steps 3000",
-    "dt-10k": "dt --steps 10000",
     "tt-short": "tt --steps 3000",
     "tt-critic": "tt --critic",
     "tt-goals": "tt --goals",
@@ -75,7 +74,7 @@ ENTRIES = [
     ("cartpole", "dt-short", "--episodes 100 --env CartPole-v1"),
     ("cartpole", "tt-short", "--episodes 10 --env CartPole-v1"),
     *(("key-door", model, "--episodes 200") for model in ("bc-short", "dt-short")),
-    ("key-door-pixels", "dt-10k", "--episodes 200"),
+    ("key-door-pixels", "dt-short", "--episodes 200"),
 ]
 
 

@@ -22,7 +22,7 @@ PUBLISHED = {
 TITLES = {
     "bc": "BC", "top-bc": "Top-10% BC", "dt": "DT", "dt-delayed": "DT, rewards delayed",
     "dt-critic": "DT with the critic", "tt": "TT", "bc-short": "BC", "dt-short": "DT",
-    "dt-10k": "DT", "tt-short": "TT",
+    "tt-short": "TT",
     "tt-critic": "TT with the critic", "tt-goals": "TT with goals",
 }  # fmt: skip
 

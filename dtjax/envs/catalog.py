@@ -1,6 +1,8 @@
 """Environments by id: what is registered, which have a JAX form, and their reference returns."""
 
+import contextlib
 import importlib.util
+import io
 from typing import Any
 
 import gymnasium
@@ -68,7 +70,8 @@ def make(task: Task, **options: Any) -> gymnasium.Env[Any, Any]:
     if task.id not in gymnasium.registry:
         for package in ("gymnasium_robotics", "ale_py"):  # these register ids when imported
             if importlib.util.find_spec(package):
-                importlib.import_module(package)
+                with contextlib.redirect_stderr(io.StringIO()):  # one prints a notice
+                    importlib.import_module(package)
     if task.id not in gymnasium.registry:
         raise DtjaxError(
             f"No environment is registered as '{task.id}'; check the id and its version, "

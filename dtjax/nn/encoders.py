@@ -21,7 +21,8 @@ class ImageStem(nn.Module):
         for channels, size, stride in stages:
             if not large:
                 x = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
-            x = nn.relu(Dense(channels, gain=2**0.5)(_patches(x, size, stride)))
+            # Normalised and leaky, as plain ReLUs all die while the signal is still weak.
+            x = nn.leaky_relu(LayerNorm()(Dense(channels)(_patches(x, size, stride))), 0.1)
         # Most pixels never change, so without the norm an image would be faint beside other inputs.
         return LayerNorm()(Dense(self.width)(x.reshape(*batch, -1)))
 

@@ -48,8 +48,8 @@ def test_a_steps_loss_does_not_depend_on_what_shares_its_window():
     steps, params = jax.device_put(agent.learner.steps(data)), agent.policy().params
     loss = jax.jit(lambda rows: agent.learner.loss(params, take(steps, rows), None)[0])
     together = loss(np.array([[0, 1, 2, 3]]))
-    assert together == pytest.approx(
-        (loss(np.array([[0, 1]])) + loss(np.array([[2, 3]]))) / 2, rel=1e-5
+    np.testing.assert_allclose(
+        together, (loss(np.array([[0, 1]])) + loss(np.array([[2, 3]]))) / 2, rtol=1e-5
     )
 
 
@@ -99,3 +99,18 @@ def test_guidance_extends_the_effect_of_asking_for_more(agents):
 def test_a_model_of_delayed_rewards_ignores_rewards(data):
     policy = random_agent(TINY["dt"], data.delayed()).policy(target_return=1.0)
     assert policy.observe(policy.init(), np.zeros(3), 0.5).returns[-1] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.optimised
+def test_dt_learns_from_pixels_alone():
+    """Random guesses at which quarter of an image holds a dot. Only the return shows the answer."""
+    rng, count = np.random.default_rng(0), 4200
+    places, guesses = rng.integers(8, size=(2, count)), rng.integers(4, size=count)
+    images, quarter = np.zeros((count, 8, 8, 3), np.uint8), 2 * (places[0] // 4) + places[1] // 4
+    images[np.arange(count), *places] = 255
+    raw = {"observations": images, "actions": guesses, "rewards": 1.0 * (guesses == quarter)}
+    logged = {name: rows[200:] for name, rows in (raw | {"terminals": np.ones(count)}).items()}
+    agent = dtjax.train(dtjax.DT(width=32, context=1, steps=1000), logged)
+    actions = dtjax.Actor(agent.policy(), num_envs=200).act(images[:200])
+    assert np.mean(actions == quarter[:200]) > 0.95
