@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import dtjax
 from dtjax.errors import DtjaxError
@@ -30,11 +31,18 @@ def _usage() -> str:
     return f"usage: dtjax COMMAND [options]\n\n{listed}\n\ndtjax COMMAND --help lists the options."
 
 
+def _unraisable(event: Any) -> None:
+    """After a damaged checkpoint has been reported, Orbax's other reads fail in the background."""
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     command, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if command in ("-h", "--help", "--version"):
         print(dtjax.__version__ if command == "--version" else _usage())
         return 0
+    sys.unraisablehook = _unraisable
     try:
         if command not in COMMANDS:
             raise DtjaxError(f"There is no command '{command}'; use one of {', '.join(COMMANDS)}.")

@@ -75,7 +75,7 @@ def test_an_mjx_step_matches_gymnasiums(env_id):
     pytest.importorskip("mujoco.mjx")
     from experiments.mjx_agreement import step_errors
 
-    assert np.median(step_errors(env_id, steps=40)) < 1e-3
+    assert step_errors(env_id, steps=40).max() < 1e-3
 
 
 @pytest.mark.slow
