@@ -61,12 +61,14 @@ def from_episodes(
 ) -> Trajectories:
     """Episodes as mappings or objects with attributes, each with T or T + 1 observations."""
     parts: list[dict[str, Any]] = []
+    first = ""
     for index, episode in enumerate(episodes):
         try:
             parts.append(_episode(episode, columns))
-            if _layout(parts[-1]) != _layout(parts[0]):
+            first = first or _layout(parts[0])
+            if _layout(parts[-1]) != first:
                 raise DtjaxError(
-                    f"its fields are {_layout(parts[-1])}, unlike episode 0's {_layout(parts[0])}."
+                    f"its fields are {_layout(parts[-1])}, unlike episode 0's {first}."
                 )
         except DtjaxError as error:
             raise DtjaxError(f"in episode {index}, {error}") from error

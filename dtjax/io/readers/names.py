@@ -1,5 +1,6 @@
 """Which array or column plays which role."""
 
+import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -44,7 +45,7 @@ def find_roles(available: Iterable[str], columns: Columns | None = None) -> dict
     free = [name for name in names if not any(name in taken for taken in roles.values())]
     for role in _USUAL:
         if role not in roles:
-            roles[role] = _usual(free, role)
+            roles[role] = list(_usual(tuple(free), role))
     return {role: found for role, found in roles.items() if found}
 
 
@@ -71,7 +72,8 @@ def _matching(names: list[str], pattern: str) -> list[str]:
     return exact or [name for name in names if fnmatchcase(name.strip().casefold(), pattern)]
 
 
-def _usual(names: list[str], role: str) -> list[str]:
+@functools.lru_cache(maxsize=256)  # every episode of a set asks again
+def _usual(names: tuple[str, ...], role: str) -> list[str]:
     plain = {name: normalise(name) for name in names}
     words = _USUAL[role].split()
     for word in words + _LETTERS.get(role, "").split():
