@@ -1,7 +1,6 @@
 """A policy in the user's own control loop."""
 
 import functools
-import math
 import os
 from collections.abc import Sequence
 from typing import Any, Self
@@ -84,8 +83,6 @@ class Actor:
     def _checked(self, value: Any, field: Field, what: str) -> np.ndarray:
         """Our own copy of `value`, as the caller may reuse its buffer."""
         shape = self._batch + field.shape
-        if field.kind == "box" and (clean := _if_clean(value, shape)) is not None:
-            return clean
         try:
             array = np.array(value, np.float32 if field.kind != "image" else None)
         except (TypeError, ValueError):
@@ -113,16 +110,6 @@ class Actor:
         if problem:
             raise DtjaxError(f"The {' '.join(filter(None, [what, field.name]))} {problem}.")
         return array.astype(field.dtype, copy=False)
-
-
-def _if_clean(value: Any, shape: tuple[int, ...]) -> np.ndarray | None:
-    """The usual case, without NumPy's reductions: those cost a twentieth of DT's whole step."""
-    if not isinstance(value, (float, np.ndarray)) or getattr(value, "shape", ()) != shape:
-        return None
-    if getattr(value, "dtype", float) not in (np.float32, np.float64, float):
-        return None
-    array = np.array(value, np.float32)
-    return array if array.size <= 64 and math.isfinite(sum(array.ravel().tolist())) else None
 
 
 _REWARD = Field((), "box", ())
