@@ -120,7 +120,7 @@ def evaluation_memory() -> Row:
 
 
 def actor() -> Row:
-    found, vectors = {}, load(dataset("hopper-medium")).observations.vector
+    found, vectors = {}, np.random.default_rng(0).normal(size=(10_000, 11)).astype(np.float32)
     for name, model, search in [
         ("DT", "dt", {}),
         ("TT, beam 32, horizon 5", "tt", {"beam_width": 32, "horizon": 5}),
