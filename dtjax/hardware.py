@@ -1,7 +1,9 @@
 """What depends on the device: compiler options, memory, and how much work to run side by side."""
 
 import functools
+import math
 import os
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +18,8 @@ _FEW_ROWS = {
     "xla_disable_hlo_passes": "tree_reduction_rewriter",
 }
 _CPU_CACHE_BYTES = 2 << 20
+_ONE_THREAD = 1 << 20  # multiplications; Eigen shares a larger product among its threads
+_POLL_SECONDS = 5e-4
 
 
 def on_cpu() -> bool:
@@ -41,6 +45,19 @@ def side_by_side(working_bytes: int) -> int:
     """
     budget, most = (_CPU_CACHE_BYTES, 32) if on_cpu() else (device_memory() // 8, 256)
     return max(1, min(budget // working_bytes, most))
+
+
+def product_parts(multiplications: int) -> int:
+    """Into how many a product is best cut. Waking a thread costs more than a few small parts."""
+    parts = math.ceil(multiplications / _ONE_THREAD)
+    return parts if on_cpu() and 1 < parts <= 4 else 1
+
+
+def await_briefly(array: jax.Array) -> None:
+    """Polls for a result that is nearly due, as waking from a blocking wait takes 20 µs."""
+    end = time.perf_counter() + _POLL_SECONDS
+    while hasattr(os, "sched_yield") and not array.is_ready() and time.perf_counter() < end:
+        os.sched_yield()
 
 
 @functools.cache

@@ -167,9 +167,12 @@ class TT(Architecture):
 
     @property
     def search(self) -> Search:
-        """The default search; for the token-level network, the published one."""
+        """The default search; for the token-level network, the published one.
+
+        Its discount is at most 0.99, or arriving a step sooner would gain less than the model errs.
+        """
         published = {"beam_width": 128, "cutoff": 0.6} if self.level == "token" else {}
-        return Search(discount=self.discount).replace(**published)
+        return Search(discount=min(self.discount, Search.discount)).replace(**published)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ import tyro
 
 from dtjax.cli.options import Reading, options, parse
 from dtjax.cli.output import print_facts, print_json, show
+from dtjax.io.folders import is_run
 
 _BAR = 40
 
@@ -22,9 +23,7 @@ class Inspect:
 
 def main(argv: Sequence[str]) -> None:
     args = parse(Inspect, "inspect", argv)
-    if len(args.sources) == 1 and any(
-        (Path(args.sources[0]) / n).exists() for n in ("run.json", "checkpoints")
-    ):
+    if len(args.sources) == 1 and is_run(args.sources[0]):
         print_run(args.sources[0], args.json)
     else:
         print_data(args.reading.load(args.sources, args.env), args.json)

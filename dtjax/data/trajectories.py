@@ -118,6 +118,7 @@ def join(sets: Sequence[Trajectories]) -> Trajectories:
         for data in sets
     ]
     tasks = [data.task for data in sets if data.task]
+    agree = all((task.id, task.options) == (tasks[0].id, tasks[0].options) for task in tasks)
     return Trajectories(
         observations=jax.tree.map(lambda *parts: np.concatenate(parts), *observations),
         actions=np.concatenate([_recount(d.actions, d.action_space, action_space) for d in sets]),
@@ -127,7 +128,7 @@ def join(sets: Sequence[Trajectories]) -> Trajectories:
         observation_space=observation_space,
         action_space=action_space,
         name=" + ".join(data.name for data in sets),
-        task=tasks[0] if tasks and all(task.id == tasks[0].id for task in tasks) else None,
+        task=tasks[0] if tasks and agree else None,
         rewards_delayed=all(data.rewards_delayed for data in sets),
         notes=tuple(note for data in sets for note in data.notes),
     )

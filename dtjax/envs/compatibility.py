@@ -37,6 +37,8 @@ def _fits(ours: Field, theirs: Field) -> bool:
 
 
 def into_space(action: Any, space: Any) -> Any:
-    """An action in the shape and bounds of a Gymnasium space. Works on numpy and JAX arrays."""
+    """An action that a Gymnasium space contains. Works on numpy and JAX arrays."""
     action = action.reshape(space.shape)
+    if space.dtype.kind in "iu" and not np.can_cast(action.dtype, space.dtype):
+        action = action.round().astype(space.dtype)  # a Box may hold integers
     return action.clip(space.low, space.high) if hasattr(space, "low") else action

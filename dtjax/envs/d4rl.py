@@ -71,7 +71,13 @@ class Walker2d(_PaidOnFalling, Walker2dEnv):
 
 class HalfCheetah(HalfCheetahEnv):
     def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
+        # MuJoCo deprecates a line of Gymnasium's model, and would log that to a new file.
+        handler = mujoco.get_mju_user_warning()
+        mujoco.set_mju_user_warning(lambda _: None)
+        try:
+            super().__init__(**options)
+        finally:
+            mujoco.set_mju_user_warning(handler)
         restore_masses(self.model, total_mass=14)
 
 

@@ -34,7 +34,8 @@ class Locomotion:
         self._gym = wrapped.unwrapped
         self._falls = hasattr(self._gym, "_healthy_z_range")  # HalfCheetah cannot
         self._paid_on_falling = env_id.startswith("dtjax/")
-        self._model, self._blank = mjx.put_model(self._gym.model), mjx.make_data(self._gym.model)
+        self._model = mjx.put_model(self._gym.model, impl="jax")
+        self._blank = mjx.make_data(self._gym.model, impl="jax")
 
     def reset(self, key: Key) -> tuple[Tree, Tree]:
         gym, keys = self._gym, jax.random.split(key)
@@ -50,7 +51,9 @@ class Locomotion:
             data = self._blank.replace(
                 qpos=now.position, qvel=now.velocity, qacc_warmstart=now.warm_start, ctrl=action
             )
-            data = mjx.step(self._model, data)
+            # By default, GPUs and TPUs round the inputs of products, which upsets the solver.
+            with jax.default_matmul_precision("highest"):
+                data = mjx.step(self._model, data)
             return Physics(data.qpos, data.qvel, data.qacc_warmstart)
 
         gym = self._gym

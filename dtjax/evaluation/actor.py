@@ -73,6 +73,7 @@ class Actor:
         inputs = Inputs(leaves, self._checked(reward, _REWARD, "reward"), self._seeds, self._steps)
         action, self._state, self._info = self._step(self._state, inputs)
         self._steps = np.asarray(self._steps + 1)
+        hardware.await_briefly(action)
         return np.array(action)[()]
 
     @property

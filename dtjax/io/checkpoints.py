@@ -1,7 +1,9 @@
 """Orbax checkpoints of named host arrays, so that any number of devices can read them."""
 
+import contextlib
 import hashlib
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +23,21 @@ def _digest(arrays: Arrays) -> np.ndarray:
     return np.frombuffer(digest.digest(), np.uint8)
 
 
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Orbax logs every failure before raising it."""
+    logger = logging.getLogger("absl")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
 def _manager(folder: Path, read_only: bool) -> Any:
     import orbax.checkpoint as ocp  # it takes a second, which `inspect` should not pay
 
-    logging.getLogger("absl").setLevel(logging.CRITICAL)  # it logs every failure before raising it
     process = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
     options = ocp.CheckpointManagerOptions(
@@ -50,7 +63,7 @@ def save(folder: Path, step: int, arrays: Arrays) -> None:
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with _manager(folder, read_only=False) as manager:
+        with _quietly(), _manager(folder, read_only=False) as manager:
             manager.save(
                 step, args=ocp.args.PyTreeSave(arrays | {"digest": _digest(arrays)}), force=True
             )
@@ -65,7 +78,7 @@ def read(folder: Path, step: int) -> Arrays:
     import orbax.checkpoint as ocp
 
     try:
-        with _manager(folder, read_only=True) as manager:
+        with _quietly(), _manager(folder, read_only=True) as manager:
             arrays = dict(manager.restore(step, args=ocp.args.PyTreeRestore()))
         if not np.array_equal(arrays.pop("digest"), _digest(arrays)):
             raise ValueError("its checksum differs")

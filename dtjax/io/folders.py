@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -21,7 +22,13 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
+def is_run(path: str | os.PathLike[str]) -> bool:
+    return any((Path(path) / name).exists() for name in ("run.json", "checkpoints"))
+
+
 def check_unused(path: Path, remedy: str = "choose another --out") -> None:
+    if re.match(r"\w\w+:/", path.as_posix()):  # it would silently become a local folder "gs:"
+        raise DtjaxError("Only local folders can be written to; mount the bucket, or copy later.")
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         raise DtjaxError(f"{path} already exists, and is never overwritten; {remedy}.")
 

@@ -25,7 +25,7 @@ from dtjax.data.trajectories import Task, Trajectories
 from dtjax.data.windows import held_out_episodes
 from dtjax.errors import DtjaxError, first_line
 from dtjax.io import checkpoints
-from dtjax.io.folders import new_folder, replace_text, writing
+from dtjax.io.folders import is_run, new_folder, replace_text, writing
 from dtjax.io.load import load
 
 FORMAT = 1
@@ -203,10 +203,6 @@ def flatten(tree: Tree, prefix: str) -> checkpoints.Arrays:
 
 def unflatten(arrays: checkpoints.Arrays, prefix: str) -> Tree:
     return traverse_util.unflatten_dict(arrays, sep="-").get(prefix)
-
-
-def is_run(path: str | os.PathLike[str]) -> bool:
-    return any((Path(path) / name).exists() for name in ("run.json", "checkpoints"))
 
 
 def open_run(path: str | os.PathLike[str]) -> Run:

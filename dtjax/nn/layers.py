@@ -1,7 +1,7 @@
 """Small layers, written for what XLA compiles well."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from dtjax import hardware
 from dtjax.base import Key
 
 
@@ -54,6 +55,19 @@ class Affine(NamedTuple):
 
     def then(self, kernel: Array, bias: Array | float = 0.0) -> "Affine":
         return Affine(self.kernel @ kernel, self.bias @ kernel + bias)
+
+
+def feed_forward(
+    x: Array, first: Affine, activation: Callable[[Array], Array], second: Affine, precision: str
+) -> Array:
+    """`second(activation(first(x)))`, summed over as many slices of the hidden layer as suit."""
+    hidden, total = len(first.bias), second.bias
+    size = math.ceil(hidden / hardware.product_parts(x.size * hidden))
+    for start in range(0, hidden, size):
+        part = np.s_[start : start + size]
+        units = activation(Affine(first.kernel[:, part], first.bias[part])(x, precision))
+        total += Affine(second.kernel[part], jnp.zeros_like(second.bias))(units, precision)
+    return total
 
 
 class Dense(nn.Module):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from dtjax.nn.layers import NO_DROPOUT, Dense, Dropout, LayerNorm
+from dtjax.nn.layers import NO_DROPOUT, Dense, Dropout, LayerNorm, feed_forward
 from dtjax.settings import Architecture
 
 EVERY = slice(None)
@@ -92,9 +92,10 @@ class Block(nn.Module):
         queries = by_head(query(normed[:, read], precision))
         mixed = attend(queries, fresh, bias[..., read, :], dropout)
         x += dropout(mix(mixed.swapaxes(1, 2).reshape(x.shape), precision))
-        hidden = Dense(4 * width, precision, name="expand")(LayerNorm(name="mlp_norm")(x))
-        hidden = _ACTIVATIONS[self.shape.activation](hidden)
-        return x + dropout(Dense(width, precision, gain, name="contract")(hidden)), fresh
+        expand = Dense(4 * width, name="expand").weights(width)
+        contract = Dense(width, gain=gain, name="contract").weights(4 * width)
+        normed, activation = LayerNorm(name="mlp_norm")(x), _ACTIVATIONS[self.shape.activation]
+        return x + dropout(feed_forward(normed, expand, activation, contract, precision)), fresh
 
 
 class Transformer(nn.Module):

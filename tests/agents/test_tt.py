@@ -137,12 +137,8 @@ def test_a_goal_task_is_solved_and_a_timeout_teaches_no_ending():
     data = corridor()
     agent = dtjax.train(TINY["step"].replace(steps=800, batch_size=16, learning_rate=1e-2), data)
     actor = dtjax.Actor(agent.policy(), num_envs=20)
-    cells, arrived = np.arange(20) % 4, np.zeros(20, bool)
-    for _ in range(10):
-        cells = np.clip(cells + 2 * actor.act(cells) - 1, 0, 4)
-        arrived |= cells == 4
-        cells = np.minimum(cells, 3)
-    assert arrived.all()
+    for cell in range(4):  # the shortest way, under the default search
+        assert (actor.act(np.full(20, cell)) == 1).all()
 
     stay = dtjax.imagine(agent, {"observations": [0]}, actions=[0] * 15, samples=1, temperature=0)
     walk = dtjax.imagine(agent, {"observations": [0]}, actions=[1] * 4, samples=1, temperature=0)

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -35,3 +37,11 @@ def test_the_summary_finds_constant_columns_and_endings():
     assert found["constant_columns"] == ["observation[1]"]
     assert (found["terminated"], found["timed_out"]) == (2, 1)
     assert sum(found["return_histogram"]["counts"]) == 3
+
+
+def test_joined_sets_name_an_environment_only_if_they_agree_on_its_options(data):
+    plain, short = (
+        dataclasses.replace(data, task=dtjax.Task("Pendulum-v1", options))
+        for options in ({}, {"max_episode_steps": 5})
+    )
+    assert dtjax.load(short, short).task == short.task and dtjax.load(plain, short).task is None

@@ -3,11 +3,13 @@ import h5py
 import jax
 import numpy as np
 import pytest
+from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 
 import dtjax
 from dtjax.data.trajectories import Task
 from dtjax.envs import catalog
+from dtjax.envs.compatibility import into_space
 from dtjax.envs.grids import KeyDoor, Maze
 from dtjax.evaluation.compiled import program
 from tests.support import TINY, arrays, policy_of, random_agent
@@ -88,3 +90,23 @@ def test_tts_whole_loop_on_mjx_lowers_for_every_platform_without_callbacks():
     for platform in ("cpu", "cuda", "tpu"):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert "stablehlo.while" in text and "callback" not in text
+    assert text.count("HIGHEST") > 20  # the physics, where the policy's sampler has only a few
+
+
+def test_building_a_robot_prints_and_writes_nothing(tmp_path, monkeypatch, capfd):
+    pytest.importorskip("mujoco")
+    monkeypatch.chdir(tmp_path)
+    catalog.make(catalog.d4rl_task("HalfCheetah")).close()
+    assert capfd.readouterr() == ("", "") and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("space", "action", "expected"),
+    [
+        (spaces.Box(0, 9, (2,), np.int64), np.float32([2.8, 9.4]), [3, 9]),
+        (spaces.MultiDiscrete([3, 3], np.int8), np.int32([0, 2]), [0, 2]),
+        (spaces.Box(-1, 1, (1, 2)), np.float32([0.5, 2]), [[0.5, 1]]),
+    ],
+)
+def test_actions_reach_an_environment_in_its_own_space(space, action, expected):
+    assert into_space(action, space) in space and into_space(action, space).tolist() == expected

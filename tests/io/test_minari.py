@@ -1,9 +1,10 @@
 import json
 import shutil
 
+import gymnasium
 import numpy as np
 import pytest
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
 
 import dtjax
 
@@ -80,3 +81,13 @@ def test_metadata_never_runs_code(home, tmp_path, monkeypatch, env_id):
     with pytest.raises(dtjax.DtjaxError, match="no environment is registered"):
         dtjax.load("tests/tiny-v0")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("wrap", "named"),
+    [(wrappers.RecordEpisodeStatistics, True), (wrappers.NormalizeObservation, False)],
+)
+def test_an_environment_that_wrappers_changed_is_not_taken_for_the_bare_one(wrap, named):
+    data = dtjax.load(create(env=wrap(gymnasium.make("Pendulum-v1"))))
+    assert (data.task is not None) == named
+    assert any(wrap.__name__ in note for note in data.notes) != named

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from dtjax.nn.encoders import _patches
-from dtjax.nn.layers import Dropout
+from dtjax.nn.layers import Affine, Dropout, feed_forward
 from dtjax.nn.transformer import Transformer, distances_between
 from dtjax.settings import DT
 
@@ -28,6 +28,21 @@ def test_patches_are_a_convolutions_windows(size, stride):
         image, (size, size), (stride, stride), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
     )
     np.testing.assert_array_equal(np.sort(_patches(image, size, stride)), np.sort(expected))
+
+
+@pytest.mark.parametrize(("rows", "products"), [(1, 2), (40, 6), (60, 8), (200, 2)])
+def test_slicing_the_hidden_layer_changes_only_rounding(rows, products):
+    rng = np.random.default_rng(0)
+    x, *weights = (
+        rng.normal(size=shape).astype(np.float32) / 8
+        for shape in [(rows, 128), (128, 512), 512, (512, 128), 128]
+    )
+    first, second = Affine(*weights[:2]), Affine(*weights[2:])
+    sliced = jax.jit(lambda x: feed_forward(x, first, jax.nn.relu, second, "float32"))
+    expected = np.maximum(x @ first.kernel + first.bias, 0) @ second.kernel + second.bias
+    np.testing.assert_allclose(sliced(x), expected, atol=1e-5)
+    if jax.default_backend() == "cpu":
+        assert str(sliced.trace(x).jaxpr).count("dot_general") == products
 
 
 @pytest.fixture(scope="module")

@@ -93,3 +93,10 @@ def test_runs_killed_at_random_moments_end_bit_equal(tmp_path):
     assert [
         trial["bit_equal"] for trial in trials(tmp_path / "data.npz", tmp_path, options, 2)
     ] == [True] * 2
+
+
+def test_a_bucket_address_does_not_become_a_local_folder(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(dtjax.DtjaxError, match="Only local folders"):
+        dtjax.train(DT, data, "gs://bucket/run")
+    assert not list(tmp_path.iterdir())

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from dtjax.data.spaces import Space
@@ -19,6 +20,11 @@ from dtjax.data.trajectories import Task, Trajectories
 from dtjax.envs.catalog import as_task, make
 from dtjax.errors import DtjaxError, first_line, require
 from dtjax.io.readers.arrays import check_size, from_episodes
+
+_PASSIVE_WRAPPERS = {
+    "ClipAction", "DataCollector", "HumanRendering", "OrderEnforcing", "PassiveEnvChecker",
+    "RecordEpisodeStatistics", "RecordVideo", "RenderCollection", "TimeLimit",
+}  # fmt: skip
 
 
 def locate(dataset_id: str) -> Path:
@@ -75,16 +81,32 @@ def _read(storage: Any, episodes: Iterable[int], steps: int, metadata: Any) -> T
             f"it has {data.steps:,} steps where its metadata says {steps:,}; "
             "it is damaged, so fetch it again."
         )
+    if wrappers := _active_wrappers(metadata):
+        note = (
+            f"It was logged through the wrappers {', '.join(wrappers)}, so the bare environment is "
+            "not its own; evaluate in one that you wrap or register."
+        )
+        return dataclasses.replace(data, notes=(*data.notes, note))
     return dataclasses.replace(data, task=_task(metadata))
+
+
+def _spec(metadata: Any) -> dict[str, Any]:
+    return dict(json.loads(metadata.get("eval_env_spec") or metadata.get("env_spec") or "{}"))
+
+
+def _active_wrappers(metadata: Any) -> list[str]:
+    """Those that may change observations, actions or rewards, and that the id does not imply."""
+    spec = _spec(metadata)
+    registered = gymnasium.registry.get(spec.get("id", ""))
+    implied = {wrapper.name for wrapper in registered.additional_wrappers} if registered else set()
+    names = [wrapper["name"] for wrapper in spec.get("additional_wrappers", ())]
+    return [name for name in names if name not in _PASSIVE_WRAPPERS | implied]
 
 
 def _task(metadata: Any) -> Task | None:
     """Only the id and plain options are kept. The stored entry point and wrappers never run."""
-    text = metadata.get("eval_env_spec") or metadata.get("env_spec")
-    if not text:
-        return None
-    spec = json.loads(text)
-    if ":" in spec["id"]:
+    spec = _spec(metadata)
+    if not spec or ":" in spec["id"]:
         return None
     task, options = as_task(spec["id"]), dict(spec.get("kwargs") or {})
     options.pop("render_mode", None)
@@ -96,8 +118,6 @@ def _task(metadata: Any) -> Task | None:
 
 
 def _changed_options(env_id: str, options: dict[str, Any]) -> dict[str, Any]:
-    import gymnasium
-
     spec = gymnasium.registry.get(env_id)
     usual = spec.kwargs | {"max_episode_steps": spec.max_episode_steps} if spec else {}
     return {name: value for name, value in options.items() if usual.get(name, ...) != value}
