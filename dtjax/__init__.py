@@ -10,6 +10,8 @@ __version__ = "0.1.0"
 
 _MODULES = {
     "agents.agent": ["Agent"],
+    "agents.imagine": ["imagine"],
+    "agents.model_fit": ["log_likelihood"],
     "base": ["Proposal", "Transition"],
     "data.returns": ["returns_to_go"],
     "data.trajectories": ["Task", "Trajectories"],
@@ -22,7 +24,6 @@ _MODULES = {
     "io.huggingface": ["import_huggingface"],
     "io.load": ["load"],
     "io.runs": ["restore"],
-    "agents.imagine": ["imagine", "log_likelihood"],
     "planning.beam": ["Plan", "beam_search"],
     "settings": ["BC", "DT", "TT", "Critic", "Search"],
     "tasks.collect": ["collect"],

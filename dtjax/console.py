@@ -34,7 +34,8 @@ def progress_bar(
         *columns, progress.TimeRemainingColumn(), text[1], console=console, refresh_per_second=2,
         disable=not (show and console.is_terminal), transient=True, redirect_stdout=False,
     )  # fmt: skip
-    task, printed = bar.add_task(title, total=total, completed=done, note=""), time.monotonic()
+    task = bar.add_task(title, total=total, completed=done, note="")
+    printed = time.monotonic()
 
     def advance(count: int = 1, note: str = "") -> None:
         nonlocal printed

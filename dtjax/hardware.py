@@ -5,11 +5,13 @@ import math
 import os
 import time
 from collections.abc import Callable
-from typing import Any
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import jax
 import psutil
 
+_Value = TypeVar("_Value")
 _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 # With few rows, as in acting, Eigen's products beat those of XLA's default CPU library, and a
 # reduction is faster as one vectorised loop than as a tree.
@@ -58,6 +60,14 @@ def await_briefly(array: jax.Array) -> None:
     end = time.perf_counter() + _POLL_SECONDS
     while hasattr(os, "sched_yield") and not array.is_ready() and time.perf_counter() < end:
         os.sched_yield()
+
+
+def meanwhile(function: Callable[..., _Value], *arguments: Any) -> Future[_Value]:
+    """Starts work on another thread. Much of a compilation uses one core, so two overlap well."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(function, *arguments)
+    pool.shutdown(wait=False)
+    return future
 
 
 @functools.cache

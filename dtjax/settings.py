@@ -24,7 +24,8 @@ class Settings:
             elif field.type not in (int, float):
                 continue
             elif not isinstance(value, (int, field.type)) or not math.isfinite(value):
-                fits, wanted = False, "a whole number" if field.type is int else "a finite number"
+                fits = False
+                wanted = "a whole number" if field.type is int else "a finite number"
             elif name in _FRACTIONS:
                 fits, wanted = 0 <= value < 1, "at least 0 and below 1"
             elif name in _RATES:
@@ -50,7 +51,7 @@ class Training(Settings):
     """AdamW with a linear warm-up, then a cosine decay to zero or a constant rate."""
 
     steps: int = 25_000
-    batch_size: int = 64
+    batch_size: int = 32
     learning_rate: float = 2e-3
     warmup: int = 200  # steps; under the cosine schedule, at most a tenth of the run
     schedule: Literal["cosine", "constant"] = "cosine"
@@ -98,7 +99,12 @@ class DT(Architecture):
         "layers": 3, "width": 128, "context": 20, "dropout": 0.1, "positions": "table",
         "squash": True, "predict_return": False, "steps": 100_000, "learning_rate": 1e-4,
         "warmup": 10_000, "schedule": "constant", "weight_decay": 1e-4, "clip": 0.25,
+        "batch_size": 64,
     }  # fmt: skip
+
+    @property
+    def predicts_return(self) -> bool:
+        return self.predict_return and not isinstance(self, BC)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -142,7 +148,6 @@ class TT(Architecture):
     goals: bool = False  # condition on a goal, learned by hindsight
     heads: int = 4
     width: int = 128
-    batch_size: int = 32
     learning_rate: float = 3e-3
     steps: int = 16_000
 

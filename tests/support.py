@@ -33,7 +33,9 @@ class Lazy(dict):
 
 def arrays(lengths=(12, 7, 1, 20) * 6, seed=0, states=3, actions=1):
     """Flat arrays with D4RL's names, at Pendulum's shape. Odd episodes time out."""
-    rng, steps, last = np.random.default_rng(seed), sum(lengths), np.cumsum(lengths) - 1
+    rng = np.random.default_rng(seed)
+    steps = sum(lengths)
+    last = np.cumsum(lengths) - 1
     return {
         "observations": rng.normal(size=(steps, states)).astype(np.float32),
         "actions": rng.uniform(-2, 2, (steps, actions)).astype(np.float32),

@@ -88,13 +88,13 @@ class Agent:
         return self._dt_policy(params, **options)
 
     def default_target(self) -> Target:
-        return "predicted" if self.learner.predicts_return else "best"
+        return "predicted" if self.config.predicts_return else "best"
 
     def _dt_policy(
         self, params: Params, target_return: Target | None = None, guidance: float | None = None
     ) -> DTPolicy:
         target = self.default_target() if target_return is None else target_return
-        if target == "predicted" and not self.learner.predicts_return:
+        if target == "predicted" and not self.config.predicts_return:
             raise DtjaxError("This model does not predict returns; pass a number as the target.")
         low, high = float(self.data_returns.min()), float(self.data_returns.max())
         if isinstance(target, str) and target in ("best", "predicted"):
@@ -149,7 +149,8 @@ class Agent:
             if goal is not None:
                 raise DtjaxError("This model takes no goal; train it with --goals.")
             return None
-        space, size = self.learner.profile.observation_space, len(self.learner.goal_columns)
+        space = self.learner.profile.observation_space
+        size = len(self.learner.goal_columns)
         if goal is None and len(space.columns_of("desired_goal")) == size:
             return None
         flat = np.concatenate(

@@ -84,7 +84,9 @@ class CriticLearner(BaseLearner):
         return Params(trained, trained)
 
     def sample(self, key: Key, data: Split, size: int) -> Batch:
-        steps, discount, row = data.steps, self.config.discount, data.draw(key, size, 1)[:, 0]
+        steps = data.steps
+        discount = self.config.discount
+        row = data.draw(key, size, 1)[:, 0]
         remaining = steps.remaining[row]
         # After a termination nothing follows, but a timeout's last step has no known successor.
         known = remaining + steps.terminal[row + remaining]

@@ -51,10 +51,6 @@ class DTLearner(BaseLearner):
         return DecisionNetwork(self.config, self.profile.action_outputs, self.profile.longest)
 
     @property
-    def predicts_return(self) -> bool:
-        return self.config.predict_return and not isinstance(self.config, BC)
-
-    @property
     def row_size(self) -> int:
         fields = self.profile.observation_space.fields
         pixels = sum(int(np.prod(field.shape)) for field in fields if field.kind == "image")
@@ -84,7 +80,7 @@ class DTLearner(BaseLearner):
         else:
             loss = jnp.mean((outputs - logged) ** 2)
         metrics = {"action_loss": loss}
-        if self.predicts_return:
+        if self.config.predicts_return:
             error = self.scale_return(batch.outcome) - predicted_return
             metrics["return_loss"] = expectile_loss(error, self.config.expectile).mean()
             loss += metrics["return_loss"]
@@ -112,11 +108,11 @@ class DTLearner(BaseLearner):
         def forward(network: DecisionNetwork, batch: Steps, key: Key | None) -> tuple[Array, Array]:
             states = network.embed_states(self.scale_observation(batch.observation), batch.timestep)
             actions = self.scaling.action(batch.action, self.profile.action_space)
-            dropout, returns = Dropout(self.config.dropout, key), self.scale_return(batch.outcome)
+            dropout = Dropout(self.config.dropout, key)
+            returns = self.scale_return(batch.outcome)
             outputs = network(returns, states, actions, batch.timestep, dropout=dropout)
-            return self.finish(outputs), network.predict_return(
-                states
-            ) if self.predicts_return else returns
+            predicted = network.predict_return(states) if self.config.predicts_return else returns
+            return self.finish(outputs), predicted
 
         return forward
 

@@ -1,4 +1,4 @@
-"""The Trajectory Transformer as a world model: futures, their errors, and likelihoods."""
+"""The Trajectory Transformer as a world model: the futures that it expects."""
 
 import functools
 from collections.abc import Mapping
@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from dtjax.agents.agent import Agent
 from dtjax.agents.tt_policy import History, TTPolicy
@@ -19,7 +18,6 @@ from dtjax.errors import DtjaxError
 from dtjax.planning.sampling import sample
 from dtjax.settings import TT
 
-_ROWS_AT_ONCE = 16
 MAX_IMAGINED_STEPS = 10_000_000
 
 
@@ -39,13 +37,6 @@ class Past(NamedTuple):
     actions: Tree
     rewards: Tree
     timestep: Tree  # of the last step
-
-
-class Likelihood(NamedTuple):
-    """Log-probabilities in nats of each step's state, action and reward tokens."""
-
-    per_step: np.ndarray  # [N]
-    per_episode: np.ndarray  # [E], sums
 
 
 def world_model(agent: Agent, data: Trajectories | None = None, **options: Any) -> TTPolicy:
@@ -115,10 +106,8 @@ def imagine(
         )
     flat = futures(policy, past, actions, jax.random.key(seed), horizon, samples, temperature)
     flat = jax.device_get(flat)
-    states, taken = (
-        policy.observation_space.unflatten(flat.states),
-        policy.action_space.unflatten(flat.actions),
-    )
+    states = policy.observation_space.unflatten(flat.states)
+    taken = policy.action_space.unflatten(flat.actions)
     return flat._replace(states=states, actions=taken)
 
 
@@ -162,59 +151,6 @@ def futures(
     return found._replace(running=jnp.cumprod(found.running, axis=1))
 
 
-def prediction_errors(
-    agent: Agent, data: Trajectories, horizon: int = 50, starts: int = 256, seed: int = 0
-) -> tuple[np.ndarray, np.ndarray]:
-    """The model's and a "nothing changes" baseline's error at each of `horizon` steps ahead.
-
-    The model follows the logged actions. Errors are root mean squares, in standard deviations.
-    """
-    policy = world_model(agent, data)
-    possible = np.flatnonzero(np.repeat(data.lengths, data.lengths) - data.timesteps() > horizon)
-    if horizon < 1 or not len(possible):
-        raise DtjaxError(
-            f"The horizon must be from 1 to {data.lengths.max() - 1} for these episodes."
-        )
-    rows = np.random.default_rng(seed).choice(possible, starts)
-    ahead, key = np.add.outer(rows, np.arange(horizon)), jax.random.key(seed)
-    predicted = jax.lax.map(
-        lambda given: futures(policy, *given, key, horizon, 1, 0.0).states[0],
-        (logged_past(policy, data, rows), data.actions[ahead]),
-        batch_size=_ROWS_AT_ONCE,
-    )
-    vectors, deviation = data.observations.vector, policy.learner.scaling.deviation
-    model, baseline = (
-        np.sqrt(np.mean(np.square((guess - vectors[ahead + 1]) / deviation), axis=(0, 2)))
-        for guess in (np.asarray(predicted), vectors[rows, None])
-    )
-    return model, baseline
-
-
-def log_likelihood(agent: Agent, data: Trajectories) -> Likelihood:
-    """How likely the model finds each step, given its past. Low values mean unfamiliar data.
-
-    An episode's first state is taken as given. The outer bins stand for everything beyond them,
-    so a value outside the training range also loses one nat per mean bin width.
-    """
-    policy = world_model(agent, data)
-    learner, overlap = policy.learner, policy.learner.config.reach - 1
-    fresh = overlap if learner.config.level == "token" else 64
-    rows = np.add.outer(np.arange(0, data.steps, fresh), np.arange(-overlap, fresh))
-    steps = jax.device_put(learner.steps(data))
-
-    def score(window: Array) -> Array:
-        part = take(steps, window.clip(0, data.steps - 1)[None])
-        goal = policy.goal_of(part.observation.vector) if learner.config.goals else None
-        found = learner.log_probs(policy.params, learner.batch(part, goal))
-        values = learner.fed_values(part.observation.vector, part.action, part.reward)
-        return (found.state + found.action + found.reward - learner.bins[:-1].excess(values))[
-            0, overlap:
-        ]
-
-    per_step = np.ravel(jax.lax.map(score, rows, batch_size=_ROWS_AT_ONCE))[: data.steps]
-    return Likelihood(per_step, np.add.reduceat(per_step, data.ends - data.lengths, dtype=float))
-
-
 def _flat(space: Space, raw: Any, what: str) -> np.ndarray:
     try:
         vector = space.flatten(raw, (len(next(walk(raw))[1]),)).vector
@@ -228,7 +164,8 @@ def _flat(space: Space, raw: Any, what: str) -> np.ndarray:
 def _given_past(policy: TTPolicy, history: Mapping[str, Any]) -> Past:
     vectors = _flat(policy.observation_space, history.get("observations"), "observations")
     actions = _flat(policy.action_space, history.get("actions", []), "past actions")
-    rewards, reach = np.asarray(history.get("rewards", []), np.float32), policy.learner.config.reach
+    rewards = np.asarray(history.get("rewards", []), np.float32)
+    reach = policy.learner.config.reach
     if not len(actions) == len(rewards) == len(vectors) - 1:
         raise DtjaxError(
             f"A history of {len(vectors)} observations needs {len(vectors) - 1} actions and "

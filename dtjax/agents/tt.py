@@ -143,7 +143,8 @@ class TTLearner(BaseLearner):
         return jnp.where(self.bins.used[slot], logits, -1e9)
 
     def only_used_outcome(self, outcome: Outcome) -> Outcome:
-        reward, value = self.only_used(outcome.reward, -2), self.only_used(outcome.value, -1)
+        reward = self.only_used(outcome.reward, -2)
+        value = self.only_used(outcome.value, -1)
         return Outcome(reward, value, outcome.ending)
 
     def logits(self, params: Params, window: Window, key: Key | None = None) -> Logits:

@@ -58,7 +58,9 @@ class TTModel:
     def take_actions(
         self, nodes: Nodes, children: int, choose: Choose, inputs: Tree
     ) -> tuple[Proposal, Branches, tuple[Float[Array, "A B C V"], Outcome]]:
-        learner, bins, first = self.learner, self.learner.bins, len(self.learner.state_columns)
+        learner = self.learner
+        bins = self.learner.bins
+        first = len(self.learner.state_columns)
         slots = first + np.arange(learner.profile.action_space.columns)
         cursor = self._call("fork", nodes.cursor, children)
         cursor, tokens, logits = self._decode(cursor, slots, choose, inputs)

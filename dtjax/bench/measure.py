@@ -32,18 +32,14 @@ def noise(
 
     def flat(space: Space) -> Any:
         empty = space.flatten(space.assemble(space.zeros((steps,))), (steps,))
-        draws, choices = (
-            rng.random(empty.vector.shape, np.float32),
-            np.array(space.choices, np.float32),
-        )
+        draws = rng.random(empty.vector.shape, np.float32)
+        choices = np.array(space.choices, np.float32)
         return empty._replace(
             vector=np.where(choices > 0, np.floor(draws * choices), 2 * draws - 1)
         )
 
-    rewards, ends = (
-        rng.random(steps, np.float32),
-        (np.full(episodes, length), np.ones(episodes, bool)),
-    )
+    rewards = rng.random(steps, np.float32)
+    ends = (np.full(episodes, length), np.ones(episodes, bool))
     return Trajectories(
         flat(observations), flat(actions).vector, rewards, *ends, observations, actions
     )
@@ -96,7 +92,8 @@ def training(config: Any, data: Trajectories, seeds: int = 1, budget: float = 1.
         start = time.perf_counter()
         state = jax.block_until_ready(engine.advance(state, 0, stride))
         seconds.append((time.perf_counter() - start) / stride)
-        stride, end = max(1, int(0.05 / seconds[-1])), min(end, time.perf_counter() + budget)
+        stride = max(1, int(0.05 / seconds[-1]))
+        end = min(end, time.perf_counter() + budget)
     median = float(np.median(seconds[1:]))
     row = {"batch": config.batch_size, "seeds": seeds, **_latency(seconds[1:])}
     row["steps_seen_per_s"] = seeds * config.batch_size * config.context / median

@@ -50,7 +50,8 @@ def main(argv: Sequence[str]) -> None:
         )
         open_run(out / name).store_evaluations(found)
         rows += found
-    page, logged = dtjax.report([out / name for name in _MODELS], out), estimate(data.returns)
+    page = dtjax.report([out / name for name in _MODELS], out)
+    logged = estimate(data.returns)
     if args.json:
         for row in [{"agent": "data", "return_mean": logged[0].value, "report": str(page)}, *rows]:
             print_json(row)

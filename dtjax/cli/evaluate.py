@@ -56,7 +56,9 @@ def main(argv: Sequence[str]) -> None:
     from dtjax.evaluation.sweep import sweep
     from dtjax.io.runs import open_run, restore
 
-    run, agent, settings = open_run(args.run), restore(args.run), args.acting.settings()
+    run = open_run(args.run)
+    agent = restore(args.run)
+    settings = args.acting.settings()
     env = agent.task if args.env is None or (agent.task and agent.task.id == args.env) else args.env
     if env is None:
         raise DtjaxError(

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import tyro
 
-from dtjax.cli.options import Acting, options, parse
+from dtjax.cli.options import Acting, keep_compiled_programs, options, parse
 from dtjax.cli.output import print_facts, print_json
 from dtjax.errors import DtjaxError
 
@@ -21,6 +21,7 @@ class Export:
 
 def main(argv: Sequence[str]) -> None:
     args = parse(Export, "export", argv)
+    keep_compiled_programs()
     from dtjax.io.export import export
     from dtjax.io.runs import restore
 

@@ -30,7 +30,8 @@ class Locomotion:
     def __init__(self, env_id: str) -> None:
         wrapped: Any = make(Task(env_id))
         self.max_steps: int = wrapped.spec.max_episode_steps
-        self.observation_space, self.action_space = wrapped.observation_space, wrapped.action_space
+        self.observation_space = wrapped.observation_space
+        self.action_space = wrapped.action_space
         self._gym = wrapped.unwrapped
         self._falls = hasattr(self._gym, "_healthy_z_range")  # HalfCheetah cannot
         self._paid_on_falling = env_id.startswith("dtjax/")

@@ -107,10 +107,8 @@ def evaluate(
         raise DtjaxError("The data named no environment; pass one, as in --env Hopper-v5.")
     if backend not in ("auto", "jax", "gymnasium") or (batch_size is not None and batch_size < 1):
         raise DtjaxError("The backend must be auto, jax or gymnasium, and the batch size positive.")
-    seeds, spaces = (
-        episode_seeds(seed, episodes),
-        (policies[0].observation_space, policies[0].action_space),
-    )
+    seeds = episode_seeds(seed, episodes)
+    spaces = (policies[0].observation_space, policies[0].action_space)
     seeds = np.pad(seeds, (0, -episodes % jax.process_count()), mode="edge")
     seeds = np.split(seeds, jax.process_count())[jax.process_index()]
     task = catalog.as_task(env) if isinstance(env, (str, Task)) else None

@@ -62,10 +62,13 @@ class Hosted:
         """Outcomes of shape [policies, episodes]."""
         shape = len(policies), len(seeds)
         self._outcomes = Outcomes(np.zeros(shape), np.zeros(shape, int), np.zeros(shape, bool))
-        self._seeds, self._stop, self._lock = seeds, threading.Event(), threading.Lock()
+        self._seeds = seeds
+        self._stop = threading.Event()
+        self._lock = threading.Lock()
         self._stepping: Any = contextlib.nullcontext() if self.thread_safe else threading.Lock()
         self._width = hardware.side_by_side(policies[0].working_bytes)
-        devices, most = jax.local_devices(), min(self.batch_size or math.inf, math.prod(shape))
+        devices = jax.local_devices()
+        most = min(self.batch_size or math.inf, math.prod(shape))
         workers = max(len(devices), min(hardware.cores(), 8))
         workers = int(min(workers, math.ceil(most / max(self._width // 4, 1))))
         live = int(min(self._width, math.ceil(most / workers)))
@@ -119,7 +122,8 @@ class Hosted:
             if index is None:
                 running.pop(slot, None)
                 return
-            running[slot], inputs.seed[slot] = Episode(index, envs[slot]), self._seeds[index]
+            running[slot] = Episode(index, envs[slot])
+            inputs.seed[slot] = self._seeds[index]
             with self._stepping:
                 observation, _ = envs[slot].reset(seed=int(self._seeds[index]))
             observe(slot, running[slot], observation, 0.0)

@@ -32,7 +32,8 @@ def estimate(returns: np.ndarray) -> tuple[Estimate, Estimate]:
     hide how much the seeds disagree. With one seed, the interval covers only the episodes.
     """
     returns, rng = np.atleast_2d(returns), np.random.default_rng(0)
-    (seeds, episodes), at_once = returns.shape, max(1, _NUMBERS_AT_ONCE // returns.size)
+    seeds, episodes = returns.shape
+    at_once = max(1, _NUMBERS_AT_ONCE // returns.size)
 
     def summarise(samples: np.ndarray) -> np.ndarray:
         pooled = samples.reshape(-1, returns.size)

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from dtjax import hardware
 from dtjax.base import Policy
 from dtjax.evaluation.actor import Actor
 from dtjax.evaluation.evaluate import evaluate
@@ -33,13 +34,16 @@ def sweep(
     ]
     for _, same in itertools.groupby(variants, lambda variant: jax.tree.structure(variant[1][0])):
         group = list(same)
+        first = group[0][1][0]
+        search = getattr(first, "search", None)
+        actor = hardware.meanwhile(Actor(first).warm_up) if search else None
         result = evaluate([policy for _, policies in group for policy in policies], env, **options)
-        for index, (given, policies) in enumerate(group):
+        for index, (given, _) in enumerate(group):
             row = {"agent": agent.name, "options": dict(given), "seeds": list(agent.seeds)}
             row |= {"first_episode_seed": options.get("seed", 0)}
-            if search := getattr(policies[0], "search", None):
+            if search and actor:
                 row |= {"beam_width": search.beam_width, "horizon": search.horizon}
-                seconds = decision_seconds(Actor(policies[0]).warm_up(), policies[0])
+                seconds = decision_seconds(actor.result(), first)
                 row["ms_per_decision"] = 1e3 * float(np.median(seconds))
             yield row | result[index * seeds : (index + 1) * seeds].to_json()
 
@@ -47,11 +51,11 @@ def sweep(
 def decision_seconds(
     actor: Actor, policy: Policy, budget: float = 0.5, batch: tuple[int, ...] = ()
 ) -> list[float]:
-    """Times `Actor.act` for about `budget` seconds, and at least three times."""
+    """Times `Actor.act` for about `budget` seconds; at least three times, unless that is slow."""
     space = policy.observation_space
     observation, end = space.assemble(space.zeros(batch)), time.perf_counter() + budget
     seconds: list[float] = []
-    while len(seconds) < 3 or time.perf_counter() < end:
+    while (len(seconds) < 3 and sum(seconds) < 5) or time.perf_counter() < end:
         start = time.perf_counter()
         actor.act(observation)
         seconds.append(time.perf_counter() - start)

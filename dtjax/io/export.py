@@ -23,7 +23,7 @@ _CHECKED_STEPS, _TOLERANCE = 24, 1e-4
 def export(policy: Policy, out: str | os.PathLike[str]) -> float:
     """Writes the folder `out`. Returns its largest difference from the live policy's actions."""
     check_unused(Path(out))
-    live, space = Actor(policy), policy.observation_space
+    live, space = hardware.meanwhile(Actor(policy).warm_up), policy.observation_space
     policy, structure = jax.device_put(policy), jax.tree.structure(jax.eval_shape(policy.init))
 
     def init() -> list[Tree]:
@@ -56,12 +56,12 @@ def export(policy: Policy, out: str | os.PathLike[str]) -> float:
         (folder / "policy.json").write_text(json.dumps(about, indent=1), encoding="utf-8")
         for name, blob in serialised.items():
             (folder / f"{name}.jaxexport").write_bytes(blob)
-        difference = _largest_difference(policy, live, Actor.load(folder))
+        exported = Actor.load(folder).warm_up()
+        difference = _largest_difference(policy, live.result(), exported)
         if not difference <= _TOLERANCE:
             raise DtjaxError(
                 f"The export's actions differ from the live policy's by {difference:.2g}, "
-                "so nothing "
-                "was written; check that any scoring function is pure."
+                "so nothing was written; check that any scoring function is pure."
             )
     return difference
 

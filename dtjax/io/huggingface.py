@@ -52,10 +52,8 @@ def import_huggingface(
             environment where those are not given.
     """
     config, tensors = _read(Path(folder))
-    task, returns = (
-        as_task(env) if env else None,
-        None if target_return is None else [target_return],
-    )
+    task = as_task(env) if env else None
+    returns = None if target_return is None else [target_return]
     if data is not None:
         data = load(data)
         measured = moments(data.observations.vector)
@@ -175,7 +173,9 @@ def _convert(tensors: dict[str, np.ndarray], config: dict[str, Any], statistics:
         }
 
     blocks = {f"block_{i}": block(f"encoder.h.{i}") for i in range(config["n_layer"])}
-    first_norm, action, head = norm("embed_ln"), linear("embed_action"), linear("predict_action.0")
+    first_norm = norm("embed_ln")
+    action = linear("embed_action")
+    head = linear("predict_action.0")
     first_norm["bias"] = (
         first_norm["bias"] + tensors["encoder.wpe.weight"][0]
     )  # added to every token

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from dtjax.data.trajectories import Trajectories, join
+from dtjax.data.joining import join
+from dtjax.data.trajectories import Trajectories
 from dtjax.envs.catalog import as_task, make
 from dtjax.envs.compatibility import check_spaces
 from dtjax.errors import DtjaxError, first_line

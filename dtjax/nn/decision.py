@@ -1,6 +1,7 @@
 """The Decision Transformer's network."""
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -26,6 +27,7 @@ class DecisionNetwork(nn.Module):
         relative = config.positions == "relative"
         self.encoder = ObservationEncoder(width)
         self.embed_return = Dense(width, gain=0.5)
+        self.embed_gap = Dense(width, gain=0.5)
         self.embed_action = Dense(width, gain=0.5)
         if relative:
             self.embed_progress = Dense(width, gain=0.5)
@@ -62,6 +64,11 @@ class DecisionNetwork(nn.Module):
     ) -> Float[Array, "B T outputs"]:
         """Steps with a negative timestep, or from an earlier episode, influence nothing."""
         time, per_step = self._embed_time(timestep), self.tokens_per_step
+        if self.config.predicts_return:
+            # What the action can change is the return's gap to what the state promises. Given
+            # that directly, the network learns to follow a request many times sooner.
+            gap = returns - jax.lax.stop_gradient(self.predict_return(states))
+            states += self.embed_gap(gap[..., None])
         parts = [states, self.embed_action(actions) + time]
         if per_step == 3:
             parts.insert(0, self.embed_return(returns[..., None]) + time)

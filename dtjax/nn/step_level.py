@@ -43,7 +43,8 @@ class _Slot(NamedTuple):
         This needs a sixth of the arithmetic of one free logit per bin, and learns sooner.
         """
         curve = project(nn.relu(hidden + self.shift), self.kernel, self.curve_bias)
-        position, sharpness = curve[..., :1] + anchor, jnp.exp(jnp.minimum(curve[..., 1:2], 8))
+        position = curve[..., :1] + anchor
+        sharpness = jnp.exp(jnp.minimum(curve[..., 1:2], 8))
         peak = -jnp.sqrt(1 + jnp.square(sharpness * (self.features[:, 0] - position)))
         return peak + project(curve[..., 2:], self.features[:, 1:].T, self.bin_bias)
 
@@ -52,7 +53,9 @@ class StepLevel(TrajectoryNetwork):
     def setup(self) -> None:
         super().setup()
         config, (slots, bins, features) = self.config, self.features.shape
-        hidden, zeros, normal = config.head_width, nn.initializers.zeros, nn.initializers.normal
+        hidden = config.head_width
+        zeros = nn.initializers.zeros
+        normal = nn.initializers.normal
         self.embed = Dense(config.width, config.precision)
         self.transformer = Transformer(config, config.band)
         self.to_head = Dense(hidden, config.precision)
@@ -110,7 +113,8 @@ class StepLevel(TrajectoryNetwork):
         """Takes the new state's tokens, with the action and reward that led to it."""
         band, age, features = self.config.band, cursor.age + 1, self._features(tokens)
         x = self.embed(features.reshape(len(tokens), 1, -1)) + cursor.goal
-        distance, cache = distances_between(band)[-1:], last_tokens(cursor.cache, band - 1, room=1)
+        distance = distances_between(band)[-1:]
+        cache = last_tokens(cursor.cache, band - 1, room=1)
         x, cache = self.transformer(x, age[:, None, None] >= distance, distance, cache, band - 1)
         return Cursor(self.to_head(x), self._anchor(features), cache, age, cursor.goal)
 
@@ -131,6 +135,7 @@ class StepLevel(TrajectoryNetwork):
         earlier = jnp.where(age[..., None, None] > 0, previous(features[:, :, self.states :]), 0)
         inputs = jnp.concatenate([features[:, :, : self.states], earlier], axis=2)
         x = dropout(self.embed(inputs.reshape(*age.shape, -1)) + self.goal_input(window))
-        mask, distance = visible(age, self.config.band), distances_between(age.shape[1])
+        mask = visible(age, self.config.band)
+        distance = distances_between(age.shape[1])
         x, cache = self.transformer(x, mask, distance, read=read, dropout=dropout)
         return self.to_head(x), cache

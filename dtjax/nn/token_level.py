@@ -13,11 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from dtjax.data.windows import take, visible
+from dtjax.data.windows import take
 from dtjax.nn.layers import NO_DROPOUT, Dense, Dropout
 from dtjax.nn.trajectory import Logits, Outcome, TrajectoryNetwork, Window, previous, project
 from dtjax.nn.transformer import (
-    EVERY,
     TOKEN_AXES,
     Cache,
     Transformer,
@@ -46,7 +45,7 @@ class TokenLevel(TrajectoryNetwork):
         self.transformer = Transformer(self.config, self.config.band * self.slots)
 
     def __call__(self, window: Window, dropout: Dropout = NO_DROPOUT) -> Logits:
-        hidden, _ = self._whole(window, EVERY, dropout)
+        hidden, _ = self._whole(window, dropout)
         hidden = hidden.reshape(*window.tokens.shape, -1)
         logits = jnp.einsum("btpd,pdv->pbtv", hidden[:, :, :-1], self.slot_kernel)
         logits += self.slot_bias[:, None, None]
@@ -55,7 +54,8 @@ class TokenLevel(TrajectoryNetwork):
 
     def prefill(self, window: Window, children: int) -> Cursor:
         """The cursor at the state of the window's last step."""
-        hidden, cache = self._whole(window, np.s_[-1 - self.actions : -self.actions], NO_DROPOUT)
+        hidden, cache = self._whole(window, NO_DROPOUT)
+        hidden = hidden[:, -1 - self.actions, None]
         cache = last_tokens(cache, self.config.band * self.slots, (children - 1) * self.actions)
         return Cursor(hidden, cache, window.age[:, -1], self.goal_input(window)[:, -1:])
 
@@ -123,13 +123,14 @@ class TokenLevel(TrajectoryNetwork):
         position = np.concatenate([np.arange(self._shared), self._shared + slot])
         return position, np.concatenate([np.full(self._shared, -1), child])
 
-    def _whole(self, window: Window, read: slice, dropout: Dropout) -> tuple[Array, Cache]:
-        age, slots = window.age, self.slots
+    def _whole(self, window: Window, dropout: Dropout) -> tuple[Array, Cache]:
+        age, slots, band = window.age, self.slots, self.config.band
         embedded = self.table[np.arange(slots), window.tokens]
         reward = jnp.where(age[..., None, None] > 0, previous(embedded[:, :, -1:]), 0)
         x = jnp.concatenate([reward, embedded[:, :, :-1]], axis=2)
         x += jnp.roll(self.slot_embedding, 1, axis=0) + self.goal_input(window)[:, :, None]
         x = x.reshape(len(x), -1, self.config.width)
-        distance = distances_between(x.shape[1])
-        mask = visible(age, self.config.band).repeat(slots, 1).repeat(slots, 2) & (distance >= 0)
-        return self.transformer(dropout(x), mask, distance, read=read, dropout=dropout)
+        distance = distances_between(band * slots)[None, -slots:]
+        steps_back = np.arange(band)[::-1].repeat(slots)
+        mask = (age[..., None, None] >= steps_back) & (distance >= 0)
+        return self.transformer(dropout(x), mask, distance, dropout=dropout)

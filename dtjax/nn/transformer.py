@@ -38,6 +38,8 @@ def last_tokens(cache: Cache, count: int, room: int = 0) -> Cache:
 
 def attend(queries: Array, cache: LayerCache, bias: Array, dropout: Dropout) -> Array:
     """[B, heads, Q, head_width]. `bias` is added to the scores, and also masks."""
+    if bias.ndim == 5:
+        return _attend_in_bands(queries, cache, bias, dropout)
     count = queries.shape[2]
     if 1 < count <= 4:  # on CPU, a few matrix-vector products beat one tiny matrix product
         parts = [slice(index, index + 1) for index in range(count)]
@@ -45,6 +47,26 @@ def attend(queries: Array, cache: LayerCache, bias: Array, dropout: Dropout) -> 
         return jnp.concatenate(rows, axis=2)
     scores = jnp.einsum("bhqd,bhdk->bhqk", queries * queries.shape[-1] ** -0.5, cache.keys) + bias
     return jnp.einsum("bhqk,bhkd->bhqd", dropout(jax.nn.softmax(scores)), cache.values)
+
+
+def _attend_in_bands(
+    queries: Array, cache: LayerCache, bias: Float[Array, "B heads T P W"], dropout: Dropout
+) -> Array:
+    """Each of T steps of P tokens reads only the last W tokens up to its own end."""
+    steps, size, seen = bias.shape[2:]
+
+    def as_heads(array: Array) -> Array:
+        return array.reshape(len(array), -1, *array.shape[3:])
+
+    def bands(tokens: Array) -> Array:
+        by_step = tokens.reshape(*tokens.shape[:2], steps, size, -1)
+        padded = jnp.pad(by_step, [(0, 0), (0, 0), (seen // size - 1, 0), (0, 0), (0, 0)])
+        shifted = [padded[:, :, start : start + steps] for start in range(seen // size)]
+        return as_heads(jnp.concatenate(shifted, axis=3))
+
+    banded = LayerCache(bands(cache.keys.mT).mT, bands(cache.values))
+    by_step = queries.reshape(len(queries), -1, size, queries.shape[-1])
+    return attend(by_step, banded, as_heads(bias), dropout).reshape(queries.shape)
 
 
 class Block(nn.Module):
@@ -62,7 +84,9 @@ class Block(nn.Module):
         read: slice,
         dropout: Dropout,
     ) -> tuple[Array, LayerCache]:
-        width, heads, precision = self.shape.width, self.shape.heads, self.shape.precision
+        width = self.shape.width
+        heads = self.shape.heads
+        precision = self.shape.precision
         gain = (2 * self.shape.layers) ** -0.5
 
         query, key, value, mix = (
@@ -94,7 +118,8 @@ class Block(nn.Module):
         x += dropout(mix(mixed.swapaxes(1, 2).reshape(x.shape), precision))
         expand = Dense(4 * width, name="expand").weights(width)
         contract = Dense(width, gain=gain, name="contract").weights(4 * width)
-        normed, activation = LayerNorm(name="mlp_norm")(x), _ACTIVATIONS[self.shape.activation]
+        normed = LayerNorm(name="mlp_norm")(x)
+        activation = _ACTIVATIONS[self.shape.activation]
         return x + dropout(feed_forward(normed, expand, activation, contract, precision)), fresh
 
 
@@ -108,7 +133,7 @@ class Transformer(nn.Module):
     def __call__(
         self,
         x: Float[Array, "B Q D"],
-        mask: Bool[Array, "#B Q K"],
+        mask: Bool[Array, "#B Q K"] | Bool[Array, "#B T P W"],
         distance: Array | np.ndarray,
         cache: Cache | None = None,
         offset: Array | int = 0,
@@ -118,7 +143,8 @@ class Transformer(nn.Module):
         """Outputs for the tokens in `read`, and every layer's keys and values.
 
         With a cache, the new tokens are written into it at `offset` and attend to all of it.
-        The last layer computes only the tokens that are read.
+        The last layer computes only the tokens that are read. A mask of four axes is for
+        attention in bands, whose cost grows only in proportion to the number of steps.
         """
         layers, heads = self.shape.layers, self.shape.heads
         blocked = jnp.where(mask, 0.0, -1e30)[:, None]

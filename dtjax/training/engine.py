@@ -51,10 +51,11 @@ def _compiled(function: Any, donate: tuple[int, ...] = ()) -> Any:
     return hardware.jit(function, static_argnums=0, donate_argnums=donate)
 
 
-# It runs once, so compiling it well would cost more than it saves.
-_INITIALISE = jax.jit(
-    Update.init, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
+# These run once, so compiling them well would cost more than it saves.
+_once = functools.partial(
+    jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
 )
+_INITIALISE, _SAMPLE_ONCE = _once(Update.init), _once(_sample_many)
 
 
 class Engine:
@@ -67,10 +68,8 @@ class Engine:
         # The step count is traced, so that runs of any length share one compiled program.
         self._total = settings.steps
         learner = type(learner)(settings.replace(steps=1), learner.profile, learner.statistics)
-        self._update, self._everywhere = (
-            Update(learner.config, mesh),
-            NamedSharding(mesh, PartitionSpec()),
-        )
+        self._update = Update(learner.config, mesh)
+        self._everywhere = NamedSharding(mesh, PartitionSpec())
         steps = learner.steps(data)
         size = sum(leaf.nbytes for leaf in jax.tree.leaves(steps))
         if stream is None:
@@ -88,7 +87,9 @@ class Engine:
         )
         self._learner, self._seeds = self.place((learner, np.array(seeds, np.uint32)))
         self._sampler = to_sampler((learner, np.array(seeds, np.uint32)))
-        self._held_out = self._batches(held_out, 0, _HELD_OUT_BATCHES) if held.any() else None
+        self._held_out = None
+        if held.any():
+            self._held_out = self._batches(_SAMPLE_ONCE, held_out, 0, _HELD_OUT_BATCHES)
         self._batch = jax.eval_shape(self._update.sample, learner, self._data, self._seeds, 0)
         batch_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self._batch))
         self._per_transfer = int(np.clip(_STREAMED_BYTES // batch_bytes, 1, 64))
@@ -115,9 +116,9 @@ class Engine:
         """Applies the updates numbered from `start` up to `stop`. It consumes `state`."""
         for first in range(start, stop, self._per_transfer if self.streams else stop - start):
             last = min(first + self._per_transfer, stop) if self.streams else stop
-            source = (
-                self._batches(self._data, first, self._per_transfer) if self.streams else self._data
-            )
+            source = self._data
+            if self.streams:
+                source = self._batches(_compiled(_sample_many), source, first, self._per_transfer)
             span = self.place(np.array([first, last, self._total], np.int32))
             run = _compiled(_streamed if self.streams else _resident, (2,))
             state = run(self._update, self._learner, state, source, self._seeds, span)
@@ -136,8 +137,8 @@ class Engine:
             jax.device_get(measure(self._update, self._learner, state.params, self._held_out))
         )
 
-    def _batches(self, data: Split, first: int, count: int) -> Tree:
+    def _batches(self, sample: Any, data: Split, first: int, count: int) -> Tree:
         learner, seeds = self._sampler
         steps = np.arange(first, first + count, dtype=np.int32)
-        batches = _compiled(_sample_many)(self._update, learner, data, seeds, steps)
+        batches = sample(self._update, learner, data, seeds, steps)
         return self.place(batches) if self.streams else batches

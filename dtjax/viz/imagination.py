@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
 
-from dtjax.agents import imagine
+from dtjax import hardware
+from dtjax.agents import imagine, model_fit
 from dtjax.agents.agent import Agent
 from dtjax.agents.dt import DTLearner
 from dtjax.agents.tt_policy import TTPolicy
@@ -41,6 +41,13 @@ def draw_all(
     row = imagine.row_of(data, episode, step)
     logged = data.actions[row : min(row + horizon, first + data.lengths[episode])]
     actions = data.action_space.unflatten(logged) if follow else None
+    reach = min(horizon, int(data.lengths.max()) - 1)
+    fit = hardware.meanwhile(
+        lambda: (
+            model_fit.prediction_errors(agent, data, reach, seed=seed),
+            model_fit.log_likelihood(agent, data),
+        )
+    )
     raw = imagine.imagine(
         agent,
         data,
@@ -55,15 +62,13 @@ def draw_all(
     flat = raw._replace(
         states=states, actions=data.action_space.flatten(raw.actions, raw.rewards.shape).vector
     )
-    model, baseline = imagine.prediction_errors(
-        agent, data, min(horizon, int(data.lengths.max()) - 1), seed=seed
-    )
     figures = {
         "futures": futures(data, row, flat),
-        "error": errors(model, baseline),
         "beam": beam(policy, data, row),
         "actions": action_modes(policy, data, dt),
     }
+    (model, baseline), likelihood = fit.result()
+    figures["error"] = errors(model, baseline)
     for name, figure in figures.items():
         save(figure, out / f"{name}.png")
     return {
@@ -71,7 +76,7 @@ def draw_all(
         "step": step,
         "error": model.tolist(),
         "baseline_error": baseline.tolist(),
-        "log_likelihood_per_step": float(imagine.log_likelihood(agent, data).per_step.mean()),
+        "log_likelihood_per_step": float(likelihood.per_step.mean()),
         **{name: values.tolist() for name, values in flat._asdict().items()},
         "figures": [str(out / f"{name}.png") for name in figures],
     }
@@ -113,12 +118,14 @@ def futures(data: Trajectories, row: int, found: imagine.Futures) -> Figure:
     )
 
 
+@jax.jit
+def _plan(policy: TTPolicy, past: imagine.Past) -> Tree:
+    return policy.plan(imagine.history_of(policy, past), past.vectors[-1], jax.random.key(0))
+
+
 def beam(policy: TTPolicy, data: Trajectories, row: int) -> Figure:
     past = imagine.logged_past(policy, data, row)
-    search = jax.jit(
-        lambda p: p.plan(imagine.history_of(p, past), past.vectors[-1], jax.random.key(0))
-    )
-    plan = jax.device_get(search(policy))
+    plan = jax.device_get(_plan(policy, past))
     plan = take(plan, np.isfinite(plan.scores))
     return _draw_paths(
         data, row, imagine.Futures._make([*plan[:3], None]), "final beams", "chosen plan"
@@ -176,7 +183,6 @@ def _dt_action(dt: Agent, data: Trajectories, row: int) -> float:
             "The run to compare with must be a DT or BC with continuous actions, on the same task."
         )
     window = np.maximum(np.arange(row + 1 - learner.config.context, row + 1), 0)[None]
-    outputs, _ = learner.predict(
-        dt.policy(dt.seeds[0]).params, jax.tree.map(jnp.asarray, take(learner.steps(data), window))
-    )
+    params = dt.policy(dt.seeds[0]).params
+    outputs, _ = jax.jit(DTLearner.predict)(learner, params, take(learner.steps(data), window))
     return float(learner.scaling.real_action(outputs[0, -1])[0])

@@ -106,7 +106,7 @@ def _evaluations(run: Run, episodes: int, env: str | None, progress: bool) -> li
         low, high = run.data_returns.min(), run.data_returns.max()
         span = high - low or abs(high) or 1
         wanted += [
-            {"target_return": float(f"{high + span * x:.3g}")} for x in np.linspace(-1, 0.5, 7)
+            {"target_return": float(f"{high + span * x:.3g}")} for x in np.linspace(-1, 0.25, 6)
         ]
     if type(config) is TT and len(_searches(rows)) < 2:
         wanted += _SEARCHES

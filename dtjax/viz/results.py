@@ -113,10 +113,8 @@ def planning_time(runs: Mapping[str, Sequence[Row]]) -> Figure:
     with panels(len(runs)) as (figure, axes):
         for plot, (name, rows) in zip(axes, runs.items(), strict=True):
             rows, unit = sorted(rows, key=lambda row: row["ms_per_decision"]), _unit(rows)
-            times, (means, errors) = (
-                [row["ms_per_decision"] for row in rows],
-                _with_errors(rows, unit),
-            )
+            times = [row["ms_per_decision"] for row in rows]
+            means, errors = _with_errors(rows, unit)
             plot.errorbar(times, means, errors, fmt="o-", capsize=3, color=colour(0))
             for row, point in zip(rows, zip(times, means, strict=True), strict=True):
                 label = "{beam_width}\N{MULTIPLICATION SIGN}{horizon}".format(**row)

@@ -35,7 +35,8 @@ def panels(
 ) -> Iterator[tuple[Figure, list[Any]]]:
     """A figure that needs no display and touches no global state."""
     across = min(across, count)
-    down, (width, height) = -(-count // across), size or ((5.6, 3.6) if count == 1 else (3.7, 2.9))
+    down = -(-count // across)
+    width, height = size or ((5.6, 3.6) if count == 1 else (3.7, 2.9))
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(width * across, height * down), layout="constrained")
         yield figure, [figure.add_subplot(down, across, index + 1) for index in range(count)]

@@ -16,7 +16,8 @@ NESTED = spaces.Dict(
 CAMERA = spaces.Dict(
     camera=spaces.Box(0, 255, (64, 66, 3), np.uint8), joints=spaces.Box(-1, 1, (2,))
 )
-MULTI, BOUNDED = spaces.MultiDiscrete([2, 3]), spaces.Box(np.float32([0, -3]), np.float32([5, -1]))
+MULTI = spaces.MultiDiscrete([2, 3])
+BOUNDED = spaces.Box(np.float32([0, -3]), np.float32([5, -1]))
 
 
 class Noise(gymnasium.Env):

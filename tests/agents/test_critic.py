@@ -52,7 +52,8 @@ def test_tt_stitches_short_walks_only_with_the_critic():
     critic = dtjax.Critic(
         width=128, steps=10_000, batch_size=64, learning_rate=3e-3, target_rate=0.05, discount=0.97
     )
-    agent, search = dtjax.train(config, data, critic=critic), {"beam_width": 8, "horizon": 3}
+    agent = dtjax.train(config, data, critic=critic)
+    search = {"beam_width": 8, "horizon": 3}
     guided, plain = (
         dtjax.evaluate(agent.policy(critic=use, **search), data.task, 20) for use in (True, False)
     )

@@ -107,7 +107,8 @@ def test_dt_learns_from_pixels_alone():
     """Random guesses at which quarter of an image holds a dot. Only the return shows the answer."""
     rng, count = np.random.default_rng(0), 4200
     places, guesses = rng.integers(8, size=(2, count)), rng.integers(4, size=count)
-    images, quarter = np.zeros((count, 8, 8, 3), np.uint8), 2 * (places[0] // 4) + places[1] // 4
+    images = np.zeros((count, 8, 8, 3), np.uint8)
+    quarter = 2 * (places[0] // 4) + places[1] // 4
     images[np.arange(count), *places] = 255
     raw = {"observations": images, "actions": guesses, "rewards": 1.0 * (guesses == quarter)}
     logged = {name: rows[200:] for name, rows in (raw | {"terminals": np.ones(count)}).items()}

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import dtjax
-from dtjax.agents.imagine import prediction_errors
+from dtjax.agents.model_fit import prediction_errors
 from dtjax.data.windows import take
 from tests.support import TINY
 

@@ -17,7 +17,8 @@ levels = pytest.mark.parametrize("level", ["step", "token"])
 def test_cached_logits_equal_the_training_pass_at_every_depth(level, history, goals):
     """Past the cache's capacity, with beams reordered and siblings sharing a cache."""
     data = dtjax.load(arrays(actions=2))
-    agent, rng = random_agent(TINY[level].replace(goals=goals), data), np.random.default_rng(0)
+    agent = random_agent(TINY[level].replace(goals=goals), data)
+    rng = np.random.default_rng(0)
     goal = np.float32([0.3, -1, 2]) if goals else None
     policy, beams, children, depth = agent.policy(children=3, goal=goal), 4, 3, 8
     learner, model, state = agent.learner, policy.model, policy.init()
@@ -37,18 +38,15 @@ def test_cached_logits_equal_the_training_pass_at_every_depth(level, history, go
     timestep = np.tile(np.arange(length), (beams, 1))
     whole = jax.jit(lambda tokens: learner.logits(policy.params, Window(tokens, timestep, scaled)))
     for t in range(history - 1, length - 1):
-        actions, states = (
-            rng.integers(8, size=(2, beams, children)),
-            rng.integers(8, size=(3, beams, 1)),
-        )
-        parent, child = rng.integers(beams, size=beams), rng.integers(children, size=beams)
+        actions = rng.integers(8, size=(2, beams, children))
+        states = rng.integers(8, size=(3, beams, 1))
+        parent = rng.integers(beams, size=beams)
+        child = rng.integers(children, size=beams)
         _, branches, (action_logits, outcome) = act(nodes, actions)
         nodes, state_logits = move(branches, parent, child, states)
         tokens = tokens[parent]
-        tokens[:, t, 3:5], tokens[:, t, 5] = (
-            actions[:, parent, child].T,
-            branches.reward[parent, child],
-        )
+        tokens[:, t, 3:5] = actions[:, parent, child].T
+        tokens[:, t, 5] = branches.reward[parent, child]
         tokens[:, t + 1, :3] = states[..., 0].T
         trained = whole(tokens)
         chex.assert_trees_all_close(
@@ -68,7 +66,8 @@ def test_a_token_changes_only_later_predictions_and_a_value_changes_none(agents,
     learner, params = agents[level].learner, agents[level].policy().params
     batch = learner.batch(take(learner.steps(data), np.arange(6)[None]))
     log_probs = jax.jit(lambda batch: learner.log_probs(params, batch))
-    before, after = log_probs(batch), log_probs(batch._replace(value=(batch.value + 1) % 8))
+    before = log_probs(batch)
+    after = log_probs(batch._replace(value=(batch.value + 1) % 8))
     chex.assert_trees_all_equal(before._replace(value=0), after._replace(value=0))
     assert (before.value != after.value).all()
 

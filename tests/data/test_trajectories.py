@@ -19,7 +19,8 @@ def test_delayed_rewards_arrive_on_the_last_step(data):
 
 
 def test_joining_keeps_every_step_and_widens_discrete_spaces():
-    first, second = arrays([3]) | {"actions": [0, 1, 1]}, arrays([2]) | {"actions": [-1, 2]}
+    first = arrays([3]) | {"actions": [0, 1, 1]}
+    second = arrays([2]) | {"actions": [-1, 2]}
     joined = dtjax.load(first, second)
     assert joined.lengths.tolist() == [3, 2]
     assert joined.action_space.unflatten(joined.actions).tolist() == [0, 1, 1, -1, 2]

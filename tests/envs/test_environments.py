@@ -16,7 +16,8 @@ from tests.support import TINY, arrays, policy_of, random_agent
 
 
 def test_the_functional_pendulum_matches_gymnasiums():
-    env, pure = gymnasium.make("Pendulum-v1"), catalog.jax_form(Task("Pendulum-v1"), False)
+    env = gymnasium.make("Pendulum-v1")
+    pure = catalog.jax_form(Task("Pendulum-v1"), False)
     env.reset(seed=0)
     for action in np.linspace(-2, 2, 20, dtype=np.float32)[:, None]:
         _, ours = pure.step(np.float32(env.unwrapped.state), action, jax.random.key(0))

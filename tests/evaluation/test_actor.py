@@ -52,7 +52,9 @@ def test_reusing_buffers_and_bad_input_leave_the_history_intact(agents, data):
 
 def test_each_of_many_environments_resets_on_its_own(agents, data):
     policy, vectors = agents["dt"].policy(), data.observations.vector
-    many, kept, renewed = dtjax.Actor(policy, num_envs=2), dtjax.Actor(policy), dtjax.Actor(policy)
+    many = dtjax.Actor(policy, num_envs=2)
+    kept = dtjax.Actor(policy)
+    renewed = dtjax.Actor(policy)
     for t in range(6):
         if t == 3:
             many.reset([False, True])

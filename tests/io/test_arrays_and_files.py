@@ -33,7 +33,8 @@ def test_every_source_gives_the_same_set(tmp_path_factory, lengths, states):
     assert expected.lengths.tolist() == lengths
     np.testing.assert_array_equal(expected.observations.vector, raw["observations"])
     np.savez(folder / "set.npz", **raw)
-    with_finals, ends = as_episodes(raw, lengths, final=True), raw["terminals"] | raw["timeouts"]
+    with_finals = as_episodes(raw, lengths, final=True)
+    ends = raw["terminals"] | raw["timeouts"]
     plain = {name: raw[name] for name in ("observations", "actions", "rewards")}
     d3rlpy = {
         f"{name}_{index}": value

@@ -40,7 +40,8 @@ def test_an_export_acts_as_the_live_policy_does(agents, data, name, tmp_path, mo
 def test_exports_serve_many_environments_and_refuse_damage(agents, tmp_path):
     policy, observations = policy_of(agents["step"]), np.eye(3)
     dtjax.export(policy, tmp_path / "policy")
-    exported, live = dtjax.Actor.load(tmp_path / "policy", num_envs=3), dtjax.Actor(policy, 3)
+    exported = dtjax.Actor.load(tmp_path / "policy", num_envs=3)
+    live = dtjax.Actor(policy, 3)
     np.testing.assert_allclose(exported.act(observations), live.act(observations), atol=1e-4)
     np.testing.assert_allclose(exported.plan.states, live.plan.states, atol=1e-4)
     with pytest.raises(dtjax.DtjaxError, match="never overwritten"):

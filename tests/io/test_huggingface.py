@@ -35,7 +35,8 @@ def test_an_import_can_be_fine_tuned():
     agent = dtjax.import_huggingface(
         FIXTURES / "one-head", action_low=-2, action_high=2, **TRAINING
     )
-    rows, config = [], agent.config.replace(steps=100, learning_rate=3e-3, batch_size=8)
+    rows = []
+    config = agent.config.replace(steps=100, learning_rate=3e-3, batch_size=8)
     dtjax.train(config, arrays(actions=2), start_from=agent, callback=rows.append, log_every=10)
     assert rows[-1]["loss"] < rows[0]["loss"]
 

@@ -90,10 +90,8 @@ def test_doubtful_tables_are_refused_with_the_cause(tmp_path, text, message):
 
 
 def test_options_settle_names_and_the_decimal_mark(tmp_path):
-    text, columns = (
-        "X;joint a;joint b;u;gain;done\n1,234;2;3;1;2;1\n",
-        {"observation": "x,joint*", "action": "U", "reward": "gain"},
-    )
+    text = "X;joint a;joint b;u;gain;done\n1,234;2;3;1;2;1\n"
+    columns = {"observation": "x,joint*", "action": "U", "reward": "gain"}
     for decimal, first in [(",", 1.234), (".", 1234)]:
         data = read(tmp_path, text, columns=columns, decimal=decimal)
         np.testing.assert_allclose(data.observations.vector, [[first, 2, 3]])

@@ -47,7 +47,8 @@ def test_slicing_the_hidden_layer_changes_only_rounding(rows, products):
 
 @pytest.fixture(scope="module")
 def run():
-    x, distance = jax.random.normal(jax.random.key(0), (2, 9, 16)), distances_between(9)
+    x = jax.random.normal(jax.random.key(0), (2, 9, 16))
+    distance = distances_between(9)
     inputs, shape = (x, distance[None] >= 0, distance), DT(width=16, heads=2)
     weights = jax.jit(Transformer(shape, 9).init)(jax.random.key(1), *inputs)
 

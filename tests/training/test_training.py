@@ -35,15 +35,11 @@ class Slope:
 
 @pytest.mark.parametrize("schedule", ["cosine", "constant"])
 def test_the_applied_step_follows_the_schedule(schedule):
-    rule, seeds = (
-        update.Update(Training(learning_rate=0.1, warmup=5, schedule=schedule)),
-        jnp.zeros(1, int),
-    )
+    rule = update.Update(Training(learning_rate=0.1, warmup=5, schedule=schedule))
+    seeds = jnp.zeros(1, int)
     state = rule.init(Slope(), None, seeds)._replace(sums={"loss": jnp.zeros(1)})
-    apply, positions = (
-        jax.jit(lambda s, i: rule.apply(Slope(), s, jnp.zeros((1, 64)), seeds, i, 60)),
-        [0],
-    )
+    apply = jax.jit(lambda s, i: rule.apply(Slope(), s, jnp.zeros((1, 64)), seeds, i, 60))
+    positions = [0]
     for step in range(60):
         state = apply(state, step)
         positions.append(state.params.trained["weight"][0])
@@ -72,10 +68,8 @@ def losses(config, data, **options):
 
 def test_a_seed_among_five_matches_that_seed_alone(data):
     config = TINY["paper"].replace(warmup=0, learning_rate=1e-3)
-    (many, all_losses), (one, own) = (
-        losses(config, data, seeds=range(5)),
-        losses(config, data, seeds=[3]),
-    )
+    many, all_losses = losses(config, data, seeds=range(5))
+    one, own = losses(config, data, seeds=[3])
     np.testing.assert_allclose(all_losses[3::5], own, rtol=1e-4)
     assert not np.allclose(all_losses[2::5], own, rtol=1e-2)
     actions = [dtjax.Actor(agent.policy(seed=3)).act(np.ones(3)) for agent in (many, one)]
