@@ -1,9 +1,11 @@
 import re
+import shlex
 from pathlib import Path
 
 import pytest
+import tyro
 
-import dtjax
+from dtjax.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -12,12 +14,33 @@ EXAMPLES = {
 }
 
 
+def commands(page):
+    shell = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL))
+    lines = re.findall(r"^dtjax (.*)", shell.replace("\\\n", ""), re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+@pytest.mark.parametrize(
+    "command", [command for page in PAGES for command in commands(page)], ids=" ".join
+)
+def test_commands_parse(command, monkeypatch):
+    def parse_and_stop(*arguments, parse=tyro.cli, **options):
+        raise StopIteration(parse(*arguments, **options))
+
+    monkeypatch.setattr(tyro, "cli", parse_and_stop)
+    monkeypatch.setattr("dtjax.cli.train._defaults", lambda kind, _: kind())  # it may open a run
+    with pytest.raises(StopIteration):
+        main(command)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, blocks in EXAMPLES.items() if blocks])
 def test_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if name == "README.md":  # its example follows on from its commands
-        dtjax.collect("pendulum", "runs/episodes", steps=4000)
+        for command in commands(ROOT / name):
+            shorter = {"collect": "--steps 4000", "train": "--steps 20", "eval": "--episodes 2"}
+            assert main(command + shorter.get(command[0], "").split()) == 0
     shortened = re.sub(r"(train\(.*steps=)\d{3,}", r"\g<1>20", "\n".join(EXAMPLES[name]))
     exec(shortened, {"__name__": __name__})
 

@@ -55,7 +55,7 @@ def _compiled(function: Any, donate: tuple[int, ...] = ()) -> Any:
 _once = functools.partial(
     jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
 )
-_INITIALISE, _SAMPLE_ONCE = _once(Update.init), _once(_sample_many)
+_INITIALISE, _SAMPLE_ONCE = _once(Update.first_params), _once(_sample_many)
 
 
 class Engine:
@@ -106,11 +106,10 @@ class Engine:
     def init(self, held: Tree = None) -> TrainState:
         """A fresh state on the host. `held` replaces the learner's own held weights."""
         learner, seeds = self._sampler
-        state = jax.device_get(_INITIALISE(self._update, learner, self._data, seeds))
-        params = state.params if held is None else state.params._replace(held=held)
+        params = jax.device_get(_INITIALISE(self._update, learner, self._data, seeds))
+        params = params if held is None else params._replace(held=held)
         metrics = jax.eval_shape(self._update.measure, self._learner, params, self._batch)
-        sums: Tree = {name: np.zeros(value.shape, np.float32) for name, value in metrics.items()}
-        return TrainState(params, state.optimiser, sums)
+        return self._update.first_state(params, metrics)
 
     def advance(self, state: TrainState, start: int, stop: int) -> TrainState:
         """Applies the updates numbered from `start` up to `stop`. It consumes `state`."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
@@ -68,13 +69,17 @@ class Update:
             ),
         )
 
-    def init(self, learner: Learner, data: Tree, seeds: Array) -> TrainState:
-        def one(seed: Array) -> TrainState:
+    def first_params(self, learner: Learner, data: Tree, seeds: Array) -> Params:
+        def one(seed: Array) -> Params:
             key = jax.random.fold_in(jax.random.key(seed), jnp.uint32(2**32 - 1))
-            params = learner.init(key, data)
-            return TrainState(params, self._optimiser.init(params.trained), {})
+            return learner.init(key, data)
 
         return jax.lax.map(one, seeds)
+
+    def first_state(self, params: Params, metrics: Metrics) -> TrainState:
+        """The optimiser and the sums begin at zero, which the host writes without compiling."""
+        shapes = jax.eval_shape(jax.vmap(self._optimiser.init), params.trained), metrics
+        return TrainState(params, *jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
 
     def sample(self, learner: Learner, data: Tree, seeds: Array, step: Array) -> Tree:
         size = self.settings.batch_size

@@ -37,7 +37,7 @@ class Slope:
 def test_the_applied_step_follows_the_schedule(schedule):
     rule = update.Update(Training(learning_rate=0.1, warmup=5, schedule=schedule))
     seeds = jnp.zeros(1, int)
-    state = rule.init(Slope(), None, seeds)._replace(sums={"loss": jnp.zeros(1)})
+    state = rule.first_state(rule.first_params(Slope(), None, seeds), {"loss": jnp.zeros(1)})
     apply = jax.jit(lambda s, i: rule.apply(Slope(), s, jnp.zeros((1, 64)), seeds, i, 60))
     positions = [0]
     for step in range(60):
