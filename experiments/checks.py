@@ -21,13 +21,13 @@ import numpy as np
 import psutil
 
 import dtjax
-from dtjax.agents.imagine import prediction_errors
+from dtjax.agents.model_fit import prediction_errors
 from dtjax.evaluation.sweep import decision_seconds
 from dtjax.io.load import load
 from dtjax.io.runs import open_run
 from experiments import record
-from experiments.datasets import REPLICAS, dataset, reference
-from experiments.scores import run_folder, trained
+from experiments.datasets import MIXTURES, dataset, reference, sources
+from experiments.scores import LOCOMOTION, run_folder, trained
 
 Row = dict[str, Any]
 
@@ -48,29 +48,35 @@ def _to_device(source: Any) -> Any:
 
 
 def replicas() -> Row:
-    real, found = json.loads(reference("d4rl/full_set_statistics.json").read_text()), {}
-    for name in REPLICAS:
-        data, states = load(dataset(name)), real["state_stats"][f"{name}-v2"]
-        gap = (
-            np.abs(data.observations.vector.mean(axis=0, dtype=float) - states["state_mean"])
-            / states["state_std"]
-        )
-        ours = {
-            "episodes": data.episodes,
-            "return_mean": data.returns.mean(),
-            "return_std": data.returns.std(),
-        }
+    real = json.loads(reference("d4rl/full_set_statistics.json").read_text())
+    found = {}
+    for name in LOCOMOTION:
+        data, states = load(sources(name)), real["state_stats"][f"{name}-v2"]
+        means = data.observations.vector.mean(axis=0, dtype=float)
+        theirs = _pooled([real["returns"][part] for part in MIXTURES.get(name, [name])])
         found[name] = {
-            "replica": ours,
-            "d4rl": real["returns"][name],
-            "state_mean_gap": gap.max(),
+            "replica": _moments(data.episodes, data.returns.mean(), data.returns.std()),
+            "d4rl": theirs,
+            "state_mean_gap": np.max(np.abs(means - states["state_mean"]) / states["state_std"]),
             "return_range": [data.returns.min(), data.returns.max()],
         }
     return found
 
 
+def _moments(episodes: int, mean: float, deviation: float) -> Row:
+    return {"episodes": episodes, "return_mean": mean, "return_std": deviation}
+
+
+def _pooled(sets: list[Row]) -> Row:
+    counts, means, deviations = (np.array([s[key] for s in sets]) for key in _moments(0, 0, 0))
+    mean = np.average(means, weights=counts)
+    variance = np.average(deviations**2 + (means - mean) ** 2, weights=counts)
+    return _moments(int(counts.sum()), mean, np.sqrt(variance))
+
+
 def _load_flat(millions: int, **storage: Any) -> Row:
-    data, size = load(dataset("hopper-medium")).select(range(200)), millions * 1_000_000
+    data = load(dataset("hopper-medium")).select(range(200))
+    size = millions * 1_000_000
     columns = {
         "observations": data.observations.vector,
         "actions": data.actions,
@@ -106,10 +112,8 @@ def evaluation_memory() -> Row:
     """Peak memory after ever more episodes, in both drivers."""
     from dtjax.bench import measure
 
-    policy, found = (
-        measure.untrained(dtjax.DT(), dtjax.collect("maze", steps=500)).policy(guidance=0),
-        {},
-    )
+    policy = measure.untrained(dtjax.DT(), dtjax.collect("maze", steps=500)).policy(guidance=0)
+    found = {}
     short = dtjax.Task("Pendulum-v1", {"max_episode_steps": 10})
     swing = measure.untrained(dtjax.DT(), dtjax.collect("pendulum", steps=400)).policy(guidance=0)
     for episodes in (100, 1000, 10_000):
@@ -120,16 +124,15 @@ def evaluation_memory() -> Row:
 
 
 def actor() -> Row:
-    found, vectors = {}, np.random.default_rng(0).normal(size=(10_000, 11)).astype(np.float32)
+    found = {}
+    vectors = np.random.default_rng(0).normal(size=(10_000, 11)).astype(np.float32)
     for name, model, search in [
         ("DT", "dt", {}),
         ("TT, beam 32, horizon 5", "tt", {"beam_width": 32, "horizon": 5}),
         ("TT, beam 16, horizon 15", "tt", {}),
     ]:
-        acting, compiled = (
-            dtjax.Actor(trained("hopper-medium", model).policy(**search)).warm_up(),
-            [],
-        )
+        acting = dtjax.Actor(trained("hopper-medium", model).policy(**search)).warm_up()
+        compiled = []
         jax.monitoring.register_event_duration_secs_listener(
             lambda event, *_, seen=compiled, **__: seen.append(event)
         )

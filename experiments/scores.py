@@ -8,17 +8,19 @@ Settings were tuned on episode seeds from 5000; scores use the seeds from 0.
 
 import fnmatch
 import functools
+import itertools
 import json
+import os
 import subprocess
 import sys
-import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import dtjax
 from dtjax.io.runs import open_run
 from experiments import record
-from experiments.datasets import dataset, is_replica
+from experiments.datasets import is_replica, sources
 
 MODELS = {
     "bc": "bc",
@@ -33,49 +35,49 @@ MODELS = {
     "tt-critic": "tt --critic",
     "tt-goals": "tt --goals",
 }
-# (data, model, options of `dtjax eval`)
-ENTRIES = [
-    *(
-        (data, model, "--episodes 100")
-        for data in ("hopper-medium", "walker2d-medium")
-        for model in ("bc", "dt")
-    ),
-    *(
-        ("hopper-medium", model, "--episodes 100")
-        for model in ("top-bc", "dt-delayed", "dt-critic")
-    ),
-    ("hopper-medium", "dt-critic", "--episodes 100 --critic own"),
-    *((data, "dt", "--episodes 100 --guidance 0") for data in ("hopper-medium", "walker2d-medium")),
-    *(
-        ("hopper-medium", "dt", f"--episodes 100 --target-return {t}")
-        for t in (500, 1000, 1500, 2000, 2500, 3000, 4000)
-    ),
-    *((data, "tt", "--episodes 50") for data in ("hopper-medium", "walker2d-medium")),
-    ("hopper-medium", "tt", "--episodes 50 --beam-width 1 --horizon 1 --children 1"),
-    *(
-        ("hopper-medium", "tt", f"--episodes 20 --beam-width {b} --horizon {h}")
-        for b, h in [(4, 2), (32, 5), (8, 10)]
-    ),
-    *(
-        (data, model, f"--episodes 50 {options}".strip())
-        for data in ("pointmaze-medium", "pointmaze-large")
-        for model, options in [
-            ("bc-short", ""),
-            ("dt-short", ""),
-            ("tt-critic", ""),
-            ("tt-critic", "--critic own"),
-        ]
-    ),
-    *(
-        (f"pointmaze-{size}", "tt-critic", "--episodes 20 --critic off")
-        for size in ("medium", "large")
-    ),
-    ("pointmaze-umaze", "tt-goals", "--episodes 50"),
-    ("cartpole", "dt-short", "--episodes 100 --env CartPole-v1"),
-    ("cartpole", "tt-short", "--episodes 10 --env CartPole-v1"),
-    *(("key-door", model, "--episodes 200") for model in ("bc-short", "dt-short")),
-    ("key-door-pixels", "dt-short", "--episodes 200"),
-]
+LOCOMOTION = ("hopper-medium", "walker2d-medium", "halfcheetah-medium", "hopper-medium-expert")
+COMPARED = ("bc", "top-bc", "dt", "tt", "dt-critic")
+
+
+class Entry(NamedTuple):
+    data: str
+    model: str
+    episodes: int
+    options: str = ""  # of `dtjax eval`
+    seed: int = 0  # of training
+
+    @property
+    def key(self) -> str:
+        words = f"{self.data}/{self.model} --episodes {self.episodes} {self.options}".strip()
+        return f"{words} (seed {self.seed})" if self.seed else words
+
+
+def _entries() -> Iterator[Entry]:
+    for data, model in itertools.product(LOCOMOTION, COMPARED):
+        for seed in range(3 if data == "hopper-medium" else 1):
+            yield Entry(data, model, 50 if model == "tt" else 100, seed=seed)
+    for data in LOCOMOTION:
+        yield Entry(data, "dt", 100, "--guidance 0")
+        yield Entry(data, "dt-critic", 100, "--critic own")
+    for data in ("hopper-medium", "hopper-medium-expert"):
+        yield Entry(data, "dt-delayed", 100)
+        for target in (500, 1000, 1500, 2000, 2500, 3000, 3500, 4000, 5000):
+            yield Entry(data, "dt", 50, f"--target-return {target}")
+    yield Entry("hopper-medium", "tt", 50, "--beam-width 1 --horizon 1 --children 1")
+    for width, horizon in [(4, 2), (32, 5), (8, 10)]:
+        yield Entry("hopper-medium", "tt", 20, f"--beam-width {width} --horizon {horizon}")
+    for data in ("pointmaze-medium", "pointmaze-large"):
+        yield from (Entry(data, model, 50) for model in ("bc-short", "dt-short", "tt-critic"))
+        yield Entry(data, "tt-critic", 50, "--critic own")
+        yield Entry(data, "tt-critic", 20, "--critic off")
+    yield Entry("pointmaze-umaze", "tt-goals", 50)
+    yield Entry("cartpole", "dt-short", 100, "--env CartPole-v1")
+    yield Entry("cartpole", "tt-short", 10, "--env CartPole-v1")
+    yield from (Entry("key-door", model, 200) for model in ("bc-short", "dt-short"))
+    yield Entry("key-door-pixels", "dt-short", 200)
+
+
+ENTRIES = list(_entries())
 
 
 def _dtjax(*arguments: Any) -> str:
@@ -83,17 +85,24 @@ def _dtjax(*arguments: Any) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def run_folder(data: str, model: str) -> Path:
+def _core_seconds() -> float:
+    """Used by finished commands. Unlike the wall clock, it ignores what else the machine does."""
+    used = os.times()
+    return used.children_user + used.children_system
+
+
+def run_folder(data: str, model: str, seed: int = 0) -> Path:
     """The finished run."""
-    out = record.WORK / "scores" / f"{data}-{model}"
-    clock = out / "wall-seconds.txt"
+    out = record.WORK / "scores" / (f"{data}-{model}" + f"-{seed}" * bool(seed))
+    clock = out / "core-seconds.txt"
     if not clock.exists():
-        kind, *options = MODELS[model].split()
-        began, fresh = time.monotonic(), not out.exists()
-        _dtjax("train", kind, dataset(data), "--out", out, *options) if fresh else _dtjax(
-            "resume", out
-        )
-        clock.write_text(json.dumps(time.monotonic() - began if fresh else None))
+        (kind, *options), paths = MODELS[model].split(), sources(data)
+        began, fresh = _core_seconds(), not out.exists()
+        if fresh:
+            _dtjax("train", kind, *paths, "--out", out, "--seeds", seed, *options)
+        else:
+            _dtjax("resume", out)
+        clock.write_text(json.dumps(_core_seconds() - began if fresh else None))
     return out
 
 
@@ -101,24 +110,23 @@ def trained(data: str, model: str) -> dtjax.Agent:
     return dtjax.restore(run_folder(data, model))
 
 
-def _score(data: str, model: str, options: str) -> dict[str, Any]:
-    out = run_folder(data, model)
-    row = json.loads(_dtjax("eval", out, "--json", *options.split()).splitlines()[-1])
+def _score(entry: Entry) -> dict[str, Any]:
+    out = run_folder(entry.data, entry.model, entry.seed)
+    printed = _dtjax("eval", out, "--json", "--episodes", entry.episodes, *entry.options.split())
+    row, run = json.loads(printed.splitlines()[-1]), open_run(out)
     del row["returns_by_seed"]
-    run = open_run(out)
     return row | {
-        "replica": is_replica(data),
-        "training_seconds": json.loads((out / "wall-seconds.txt").read_text()),
+        "replica": is_replica(entry.data),
+        "training_seconds": json.loads((out / "core-seconds.txt").read_text()),
         "settings": {stage: vars(learner.config) for stage, learner in run.learners.items()},
         "fingerprint": run.data["fingerprint"],
     }
 
 
 def main(patterns: list[str]) -> None:
-    for data, model, options in ENTRIES:
-        key = f"{data}/{model} {options}"
-        if any(fnmatch.fnmatchcase(key, pattern) for pattern in patterns or ["*"]):
-            record.once("scores", key, functools.partial(_score, data, model, options))
+    for entry in ENTRIES:
+        if any(fnmatch.fnmatchcase(entry.key, pattern) for pattern in patterns or ["*"]):
+            record.once("scores", entry.key, functools.partial(_score, entry))
 
 
 if __name__ == "__main__":

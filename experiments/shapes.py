@@ -16,9 +16,11 @@ ACTING: dict[str, tuple[Any, dict[str, int], tuple[int, ...]]] = {
     "Default DT, action": (dtjax.DT(), {}, (1, 64)),
     "Paper-size DT, action": (dtjax.DT.paper(), {}, (1, 64)),
     "Default TT, beam 32, horizon 5": (dtjax.TT(), NARROW, (1, 64)),
-    "Default TT, beam 128, horizon 15": (dtjax.TT(), WIDE, (1,)),
-    "Paper-size TT, beam 32, horizon 5": (dtjax.TT.paper(), NARROW, (1,)),
+    "Default TT, beam 128, horizon 15": (dtjax.TT(), WIDE, (1, 64)),
+    "Paper-size TT, beam 32, horizon 5": (dtjax.TT.paper(), NARROW, (1, 64)),
+    "Paper-size TT, beam 128, horizon 15": (dtjax.TT.paper(), WIDE, (1,)),
 }
+TOO_SLOW = {"Paper-size TT, beam 32, horizon 5 x 64/humanoid"}  # minutes for one call
 TRAINING = {
     "Default DT, update": dtjax.DT(),
     "Paper-size DT, update": dtjax.DT.paper(),
@@ -38,20 +40,14 @@ def main() -> None:
         for name, (config, search, batches) in ACTING.items():
             for batch in batches:
                 key = f"{name}{' x 64' * (batch > 1)}/{shape}"
-                record.once("shapes", key, functools.partial(act, config, search, batch))
+                if key not in TOO_SLOW:
+                    record.once("shapes", key, functools.partial(act, config, search, batch))
         for name, config in TRAINING.items():
             record.once(
                 "shapes",
                 f"{name}/{shape}",
                 functools.partial(measure.training, config, data, 1, 0.3),
             )
-    hopper = measure.noise(*map(measure.box, measure.SHAPES["hopper"]))
-    paper = measure.untrained(dtjax.TT.paper(), hopper).policy(**NARROW)
-    record.once(
-        "shapes",
-        "Paper-size TT, beam 32, horizon 5 x 64/hopper",
-        lambda: measure.acting(paper, 64, 0),
-    )
 
 
 if __name__ == "__main__":

@@ -27,7 +27,8 @@ from dtjax.envs.catalog import d4rl_task, make
 from experiments import record
 
 HERE, ROUNDS = Path(__file__).parent, 9
-HOPPER, PENDULUM = {"observations": 11, "actions": 3}, {"observations": 3, "actions": 1}
+HOPPER = {"observations": 11, "actions": 3}
+PENDULUM = {"observations": 3, "actions": 1}
 Timer = Callable[[], list[float]]  # seconds per unit of work
 
 

@@ -23,8 +23,10 @@ def write(folder: Path, settings: dict[str, object]) -> None:
     for weight in model.parameters():  # so that zero biases and unit scales cannot hide a mistake
         weight += 0.2 * torch.randn_like(weight)
     model.save_pretrained(folder)
-    states, rewards = torch.randn(STEPS, 3), torch.rand(STEPS) * (torch.arange(STEPS) > 0)
-    actions, returns = torch.zeros(STEPS, 2), (TARGET - rewards.cumsum(0))[:, None] / RETURN_SCALE
+    states = torch.randn(STEPS, 3)
+    rewards = torch.rand(STEPS) * (torch.arange(STEPS) > 0)
+    actions = torch.zeros(STEPS, 2)
+    returns = (TARGET - rewards.cumsum(0))[:, None] / RETURN_SCALE
     for step in range(STEPS):
         window = torch.arange(step + 1 - CONTEXT, step + 1)
         rows = window.clamp(min=0)[None]

@@ -67,12 +67,10 @@ def tt_plan(observations: int, actions: int, beam_width: int, horizon: int) -> W
         earned, first = torch.zeros(1), torch.zeros(1, 0, dtype=torch.long)
         for depth in range(horizon):
             rows = rows.repeat(2)
-            logits, cache, earned, first = (
-                logits[rows],
-                pick(cache, rows),
-                earned[rows],
-                first[rows],
-            )
+            logits = logits[rows]
+            cache = pick(cache, rows)
+            earned = earned[rows]
+            first = first[rows]
             for _ in range(actions):
                 token = torch.multinomial(logits.softmax(-1), 1)
                 first = torch.cat([first, token], 1)[:, :actions]
@@ -131,13 +129,15 @@ def transformers_dt_act(observations: int, actions: int) -> Work:
     return torch.inference_mode()(lambda: model(**inputs).action_preds[0, -1].numpy())
 
 
-def d3rlpy_dt(dataset: Any, **settings: Any) -> Any:
+def d3rlpy_dt(dataset: Any, schedule: Any = None, **settings: Any) -> Any:
     """d3rlpy's DT at the paper's size: its encoder would otherwise make it twice as wide."""
     import d3rlpy
 
     algorithm = d3rlpy.algos.DecisionTransformerConfig(
         encoder_factory=d3rlpy.models.VectorEncoderFactory([WIDTH], exclude_last_activation=True),
-        optim_factory=d3rlpy.optimizers.AdamWFactory(weight_decay=1e-4, clip_grad_norm=0.25),
+        optim_factory=d3rlpy.optimizers.AdamWFactory(
+            weight_decay=1e-4, clip_grad_norm=0.25, lr_scheduler_factory=schedule
+        ),
         context_size=CONTEXT, num_heads=1, num_layers=3, max_timestep=1000, **settings,
     ).create(device="cpu:0")  # fmt: skip
     algorithm.build_with_dataset(dataset)
@@ -196,10 +196,13 @@ def _warm(work: str, settings: str) -> Work:
     return call
 
 
+def versions() -> dict[str, str]:
+    return {name: version(name) for name in ("torch", "transformers", "d3rlpy")}
+
+
 def main() -> None:
     torch.set_num_threads(os.cpu_count() or 1)
-    packages = ("torch", "transformers", "d3rlpy")
-    print(json.dumps({name: version(name) for name in packages}), flush=True)
+    print(json.dumps(versions()), flush=True)
     for line in sys.stdin:
         request, seconds = json.loads(line), []
         with contextlib.redirect_stdout(sys.stderr):  # d3rlpy logs to stdout

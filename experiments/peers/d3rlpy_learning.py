@@ -1,0 +1,77 @@
+"""Trains d3rlpy's DT on Hopper, in the peers' environment, for `time_to_score`.
+
+Takes an .npz file, a number of episodes, and the seconds of training at which to evaluate. Prints
+one JSON line per evaluation. The settings are those of d3rlpy's own reproduction script, but with a
+higher rate and a shorter warm-up: with the paper's, the warm-up alone would outlast the experiment.
+"""
+
+import contextlib
+import json
+import runpy
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import d3rlpy
+import gymnasium
+import numpy as np
+import torch
+from worker import d3rlpy_dt, versions
+
+SETTINGS, TARGET = {"batch_size": 64, "learning_rate": 6e-4}, 3600
+WARM_UP = 100
+
+
+def returns(algorithm: Any, env: Any, episodes: int) -> list[float]:
+    actor, earned = algorithm.as_stateful_wrapper(TARGET), [0.0] * episodes
+    for seed in range(episodes):
+        actor.reset()
+        observation, reward, over = env.reset(seed=seed)[0], 0.0, False
+        while not over:
+            observation, reward, *ends, _ = env.step(actor.predict(observation, reward))
+            earned[seed], over = earned[seed] + reward, any(ends)
+    return earned
+
+
+def main(file: str, episodes: int, marks: list[float], out: Any) -> None:
+    torch.set_num_threads(1)
+    d3rlpy.seed(0)
+    robots = runpy.run_path(str(Path(__file__).parents[2] / "dtjax/envs/d4rl.py"))
+    env = gymnasium.wrappers.TimeLimit(robots["Hopper"](), 1000)
+    arrays = dict(np.load(file))
+    began = time.process_time()
+
+    def evaluate_if_due(algorithm: Any, epoch: int, step: int) -> None:
+        nonlocal began
+        if (seconds := time.process_time() - began) >= marks[0]:
+            row = {"seconds": seconds, "steps": step, "returns": returns(algorithm, env, episodes)}
+            print(json.dumps(row), file=out, flush=True)
+            del marks[0]
+            if not marks:
+                raise SystemExit
+            began = time.process_time() - seconds
+
+    about = SETTINGS | {"warm_up": WARM_UP, "target": TARGET}
+    print(json.dumps({"settings": about, "versions": versions()}), file=out, flush=True)
+    dataset = d3rlpy.dataset.MDPDataset(**arrays)
+    algorithm = d3rlpy_dt(
+        dataset,
+        d3rlpy.optimizers.WarmupSchedulerFactory(WARM_UP),
+        observation_scaler=d3rlpy.preprocessing.StandardObservationScaler(),
+        reward_scaler=d3rlpy.preprocessing.MultiplyRewardScaler(0.001),
+        **SETTINGS,
+    )
+    algorithm.fit(
+        dataset,
+        n_steps=100_000,
+        logger_adapter=d3rlpy.logging.NoopAdapterFactory(),
+        show_progress=False,
+        callback=evaluate_if_due,
+    )
+
+
+if __name__ == "__main__":
+    results = sys.stdout
+    with contextlib.redirect_stdout(sys.stderr):  # d3rlpy logs to stdout
+        main(sys.argv[1], int(sys.argv[2]), list(map(float, sys.argv[3:])), results)

@@ -1,0 +1,107 @@
+"""Tables of time and memory."""
+
+from dtjax.evaluation.statistics import Estimate
+from experiments.record import read
+from experiments.tables.cells import Rows, number, parts
+
+_WANTED_SCORE = 55
+
+
+def peers(limit: int | None = None) -> Rows:
+    yield ["Work", "Best peer, ms", "dtjax, ms", "Ratio"]
+    for name, row in list(read("peers").items())[:limit]:
+        yield [
+            name,
+            number(row["peer_ms"]),
+            number(row["dtjax_ms"]),
+            f"**{number(row['ratio'])}x**",
+        ]
+
+
+def headline_speed() -> Rows:
+    return peers(6)
+
+
+def shapes() -> Rows:
+    found, robots = read("shapes"), ("hopper", "ant", "humanoid")
+    yield ["Work: ms, compile s, peak MB", "Hopper (11, 3)", "Ant (27, 8)", "Humanoid (348, 17)"]
+    for name in sorted({key.split("/")[0] for key in found}):
+        rows = [found.get(f"{name}/{robot}") for robot in robots]
+        yield [
+            name,
+            *(
+                f"**{number(r['median_ms'])}**, {r['compile_s']:.1f}, {r['peak_mb']:.0f}"
+                if r
+                else ""
+                for r in rows
+            ),
+        ]
+
+
+def actor() -> Rows:
+    yield [
+        "Default policy",
+        "Median, ms",
+        "99th percentile, ms",
+        "Compilations",
+        "Memory growth, MB",
+    ]
+    for name, row in parts("actor").items():
+        yield [
+            name,
+            number(row["median_ms"]),
+            number(row["p99_ms"]),
+            row["compile_events"],
+            f"{row['growth_mb']:.1f}",
+        ]
+
+
+def other() -> Rows:
+    found = read("checks")
+    yield ["Measurement", "Result"]
+    for name, title in [
+        ("load-1M", "1M Hopper steps from flat HDF5 to the device"),
+        ("load-1M-gzip", "The same, gzipped as D4RL's files are"),
+        ("load-10M", "10M steps"),
+    ]:
+        yield [
+            title,
+            "{seconds:.2f} s; peak {added_peak_mb:.0f} MB for {data_mb:.0f} MB of data".format(
+                **found[name]
+            ),
+        ]
+    yield [
+        "1M steps from Minari to the device",
+        "{seconds:.2f} s, {ratio:.2f} times Minari's own read".format(**found["load-minari"]),
+    ]
+    yield [
+        "Peak memory after 100, 1,000 and 10,000 evaluation episodes",
+        ", ".join(f"{mb:.0f}" for mb in parts("evaluation-memory").values()) + " MB",
+    ]
+    yield [
+        "A decision with the critic, in PointMaze",
+        "{ratio:.2f} times one without".format(**found["critic-cost"]),
+    ]
+    yield [
+        "`dtjax --help`; `dtjax demo`",
+        "{help_seconds:.2f} s; {demo_seconds:.0f} s".format(**found["commands"]),
+    ]
+
+
+def cold_start() -> Rows:
+    found = read("cold-start")
+    yield ["Work", "Tiny, s", "Large, s", "Large, peak MB"]
+    for name in dict.fromkeys(key.split("/")[0] for key in found):
+        tiny, large = found[f"{name}/tiny"], found[f"{name}/large"]
+        seconds = (f"{row['seconds']:.1f}" for row in (tiny, large))
+        yield [f"`{name}`", *seconds, number(large["peak_mb"])]
+
+
+def time_to_score() -> Rows:
+    yield ["DT", f"First {_WANTED_SCORE} or more: s, score", "Never below again: s, score"]
+    for name, row in read("time-to-score").items():
+        points = [f"**{number(p['seconds'])}**, {Estimate(*p['score'])}" for p in row["points"]]
+        reached = [point["score"][0] >= _WANTED_SCORE for point in row["points"]]
+        first = (point for point, enough in zip(points, reached, strict=True) if enough)
+        held = (point for index, point in enumerate(points) if all(reached[index:]))
+        yield [name, next(first, "never"), next(held, "never")]
