@@ -6,18 +6,25 @@ import os
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import jax
 import psutil
 
 _Value = TypeVar("_Value")
+Kind = Literal["large", "small", "once"]  # a program with many rows, with few, or that runs once
 _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
-# With few rows, as in acting, Eigen's products beat those of XLA's default CPU library, and a
-# reduction is faster as one vectorised loop than as a tree.
-_FEW_ROWS = {
-    "xla_cpu_experimental_ynn_fusion_type": "",
-    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+_CPU_OPTIONS: dict[Kind, dict[str, Any]] = {
+    "large": _WIDE_VECTORS,
+    # With few rows, as in acting, Eigen's products beat those of XLA's default CPU library, and a
+    # reduction is faster as one vectorised loop than as a tree.
+    "small": {
+        **_WIDE_VECTORS,
+        "xla_cpu_experimental_ynn_fusion_type": "",
+        "xla_disable_hlo_passes": "tree_reduction_rewriter",
+    },
+    # Compiling these well would cost more than it saves.
+    "once": {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False},
 }
 _CPU_CACHE_BYTES = 2 << 20
 _ONE_THREAD = 1 << 20  # multiplications; Eigen shares a larger product among its threads
@@ -71,15 +78,18 @@ def meanwhile(function: Callable[..., _Value], *arguments: Any) -> Future[_Value
 
 
 @functools.cache
-def compiler_options(small: bool) -> dict[str, Any]:
-    options = _WIDE_VECTORS | (_FEW_ROWS if small else {}) if on_cpu() else {}
+def _understood(option: str, value: Any) -> bool:
     try:
-        jax.jit(lambda: 0, compiler_options=options)()
+        jax.jit(lambda: 0, compiler_options={option: value})()
     except jax.errors.JaxRuntimeError:  # XLA may drop an option, and they only affect speed
-        return {}
-    return options
+        return False
+    return True
 
 
-def jit(function: Callable[..., Any], small: bool = False, **options: Any) -> Any:
-    """`jax.jit` for a whole program, tuned for the device. `small` programs have few rows."""
-    return jax.jit(function, compiler_options=compiler_options(small), **options)
+def compiler_options(kind: Kind) -> dict[str, Any]:
+    return dict(item for item in _CPU_OPTIONS[kind].items() if on_cpu() and _understood(*item))
+
+
+def jit(function: Callable[..., Any], kind: Kind = "large", **options: Any) -> Any:
+    """`jax.jit` for a whole program, tuned for the device."""
+    return jax.jit(function, compiler_options=compiler_options(kind), **options)

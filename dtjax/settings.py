@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from dtjax.errors import DtjaxError
 
-_FRACTIONS = {"dropout", "held_out", "cutoff"}  # in [0, 1)
+_FRACTIONS = {"averaging", "dropout", "held_out", "cutoff"}  # in [0, 1)
 _RATES = {"discount", "expectile", "target_rate"}  # in (0, 1]
 _MAY_BE_ZERO = {"weight_decay", "warmup", "top_k", "temperature", "critic_weight"}
 
@@ -55,6 +55,7 @@ class Training(Settings):
     learning_rate: float = 2e-3
     warmup: int = 200  # steps; under the cosine schedule, at most a tenth of the run
     schedule: Literal["cosine", "constant"] = "cosine"
+    averaging: float = 0.2  # the share of its steps that an unfinished run's model averages over
     weight_decay: float = 1e-2
     clip: float = 1.0  # the largest gradient norm
     held_out: float = 0.02  # the share of episodes kept for the held-out loss
@@ -99,7 +100,7 @@ class DT(Architecture):
         "layers": 3, "width": 128, "context": 20, "dropout": 0.1, "positions": "table",
         "squash": True, "predict_return": False, "steps": 100_000, "learning_rate": 1e-4,
         "warmup": 10_000, "schedule": "constant", "weight_decay": 1e-4, "clip": 0.25,
-        "batch_size": 64,
+        "batch_size": 64, "averaging": 0.0,
     }  # fmt: skip
 
     @property
@@ -154,7 +155,7 @@ class TT(Architecture):
     _PAPER: ClassVar[dict[str, Any]] = {
         "level": "token", "layers": 4, "band": 3, "activation": "gelu", "dropout": 0.1,
         "discount": 0.99, "batch_size": 256, "learning_rate": 6e-4,
-        "weight_decay": 0.1, "steps": 200_000,
+        "weight_decay": 0.1, "steps": 200_000, "averaging": 0.0,
     }  # fmt: skip
 
     def __post_init__(self) -> None:

@@ -3,6 +3,7 @@
 import functools
 import math
 import platform
+import re
 import time
 from pathlib import Path
 from typing import Any
@@ -19,11 +20,12 @@ def device_name() -> str:
     if not hardware.on_cpu():
         return f"{jax.local_device_count()} x {jax.devices()[0].device_kind}"
     info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    model = next(
-        (line.split(":")[1].strip() for line in lines if line.startswith("model name")), None
-    )
-    return f"{model or platform.processor() or platform.machine()}, {hardware.cores()} cores"
+    text = info.read_text() if info.exists() else ""
+    model = re.search(r"model name\s*: (.*)", text)
+    name = model[1] if model else platform.processor() or platform.machine()
+    # Virtual machines give many generations of a processor one name.
+    vectors = " (AVX-512)" if "avx512f" in text else " (AVX2)" * ("avx2" in text)
+    return f"{name}{vectors}, {hardware.cores()} cores"
 
 
 @functools.cache

@@ -33,7 +33,7 @@ class Actor:
         self._state = jax.device_put(states)
         # The weights are baked into the program: passing them would add a tenth to DT's latency.
         step = functools.partial(decide_many if self._batch else decide, jax.device_put(policy))
-        self._step = hardware.jit(step, small=True)
+        self._step = hardware.jit(step, "small")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], num_envs: int | None = None, seed: int = 0) -> Self:

@@ -92,7 +92,7 @@ def program(env: Environment, batch_size: int | None) -> Any:
         out_specs=PartitionSpec(None, "episodes"),
         check_vma=False,
     )
-    return hardware.jit(sharded, small=True)
+    return hardware.jit(sharded, "small")
 
 
 def run_compiled(

@@ -45,7 +45,7 @@ def _decisions() -> Any:
         actions, states, info = decide_many(policy, states, inputs)
         return actions, states, getattr(info, "give_up", None)
 
-    return hardware.jit(step, small=True, donate_argnums=1)
+    return hardware.jit(step, "small", donate_argnums=1)
 
 
 @dataclasses.dataclass

@@ -49,7 +49,7 @@ def export(policy: Policy, out: str | os.PathLike[str]) -> float:
         "platforms": PLATFORMS,
         "observation_space": space.to_json(),
         "action_space": policy.action_space.to_json(),
-        "compiler_options": hardware.compiler_options(small=True),
+        "compiler_options": hardware.compiler_options("small"),
         "sha256": {name: hashlib.sha256(blob).hexdigest() for name, blob in serialised.items()},
     }
     with new_folder(Path(out)) as folder:

@@ -47,15 +47,8 @@ def _measure_many(update: Update, learner: Any, params: Params, batches: Tree) -
 
 
 @functools.cache
-def _compiled(function: Any, donate: tuple[int, ...] = ()) -> Any:
-    return hardware.jit(function, static_argnums=0, donate_argnums=donate)
-
-
-# These run once, so compiling them well would cost more than it saves.
-_once = functools.partial(
-    jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
-)
-_INITIALISE, _SAMPLE_ONCE = _once(Update.first_params), _once(_sample_many)
+def _compiled(function: Any, donate: tuple[int, ...] = (), kind: hardware.Kind = "large") -> Any:
+    return hardware.jit(function, kind, static_argnums=0, donate_argnums=donate)
 
 
 class Engine:
@@ -89,7 +82,7 @@ class Engine:
         self._sampler = to_sampler((learner, np.array(seeds, np.uint32)))
         self._held_out = None
         if held.any():
-            self._held_out = self._batches(_SAMPLE_ONCE, held_out, 0, _HELD_OUT_BATCHES)
+            self._held_out = self._batches(held_out, 0, _HELD_OUT_BATCHES, "once")
         self._batch = jax.eval_shape(self._update.sample, learner, self._data, self._seeds, 0)
         batch_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self._batch))
         self._per_transfer = int(np.clip(_STREAMED_BYTES // batch_bytes, 1, 64))
@@ -106,7 +99,8 @@ class Engine:
     def init(self, held: Tree = None) -> TrainState:
         """A fresh state on the host. `held` replaces the learner's own held weights."""
         learner, seeds = self._sampler
-        params = jax.device_get(_INITIALISE(self._update, learner, self._data, seeds))
+        initialise = _compiled(Update.first_params, kind="once")
+        params = jax.device_get(initialise(self._update, learner, self._data, seeds))
         params = params if held is None else params._replace(held=held)
         metrics = jax.eval_shape(self._update.measure, self._learner, params, self._batch)
         return self._update.first_state(params, metrics)
@@ -117,7 +111,7 @@ class Engine:
             last = min(first + self._per_transfer, stop) if self.streams else stop
             source = self._data
             if self.streams:
-                source = self._batches(_compiled(_sample_many), source, first, self._per_transfer)
+                source = self._batches(source, first, self._per_transfer, "large")
             span = self.place(np.array([first, last, self._total], np.int32))
             run = _compiled(_streamed if self.streams else _resident, (2,))
             state = run(self._update, self._learner, state, source, self._seeds, span)
@@ -131,13 +125,11 @@ class Engine:
     def held_out_metrics(self, state: TrainState) -> dict[str, np.ndarray]:
         if self._held_out is None:
             return {}
-        measure = _compiled(_measure_many)
-        return dict(
-            jax.device_get(measure(self._update, self._learner, state.params, self._held_out))
-        )
+        measure, params = _compiled(_measure_many), state.params._replace(trained=state.average)
+        return dict(jax.device_get(measure(self._update, self._learner, params, self._held_out)))
 
-    def _batches(self, sample: Any, data: Split, first: int, count: int) -> Tree:
+    def _batches(self, data: Split, first: int, count: int, kind: hardware.Kind) -> Tree:
         learner, seeds = self._sampler
         steps = np.arange(first, first + count, dtype=np.int32)
-        batches = sample(self._update, learner, data, seeds, steps)
+        batches = _compiled(_sample_many, kind=kind)(self._update, learner, data, seeds, steps)
         return self.place(batches) if self.streams else batches

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from dtjax.base import Tree
+from dtjax.base import Params, Tree
 from dtjax.console import progress_bar
 from dtjax.errors import DtjaxError
 from dtjax.io import checkpoints
@@ -110,7 +110,7 @@ class Stage:
                         f"; continue with dtjax resume {self.run.folder}" if self.run.folder else ""
                     )
                     raise Interrupted(f"Stopped at step {step:,} of {total:,}{where}.", signalled)
-        return jax.device_get(state.params.trained)
+        return jax.device_get(state.average)
 
     def _start(self, held: Tree, first_weights: Tree) -> tuple[TrainState, int, int, float]:
         """The state, its step, the number of steps in its sums, and the seconds spent."""
@@ -124,10 +124,11 @@ class Stage:
             optimiser = jax.tree.unflatten(
                 structure, [arrays[f"optimiser-{i}"] for i in range(len(leaves))]
             )
-            params = state.params._replace(held=held or unflatten(arrays, "held"))
-            state = TrainState(params, optimiser, unflatten(arrays, "sums"))
-        trained = unflatten(arrays, "trained") or first_weights or state.params.trained
-        state = state._replace(params=state.params._replace(trained=trained))
+            params = Params(unflatten(arrays, "latest"), held or unflatten(arrays, "held"))
+            trained, sums = unflatten(arrays, "trained"), unflatten(arrays, "sums")
+            state = TrainState(params, trained, optimiser, sums)
+        elif given := unflatten(arrays, "trained") or first_weights:
+            state = state._replace(params=state.params._replace(trained=given))
         summed, seconds = arrays.get("clock", (0, 0.0))
         return self.engine.place(state), step or 0, int(summed), float(seconds)
 
@@ -135,7 +136,8 @@ class Stage:
         if self.run.folder is None or jax.process_index() != 0:
             return
         optimiser = {str(i): leaf for i, leaf in enumerate(jax.tree.leaves(state.optimiser))}
-        parts = {"trained": state.params.trained, "optimiser": optimiser, "sums": state.sums}
+        parts = {"trained": state.average, "latest": state.params.trained}
+        parts |= {"optimiser": optimiser, "sums": state.sums}
         if isinstance(state.params.held, dict):  # a guiding critic has its own checkpoint
             parts["held"] = state.params.held
         arrays = {"clock": np.array([summed, seconds])}
@@ -149,11 +151,11 @@ class Stage:
             f"held_out_{name}": v for name, v in self.engine.held_out_metrics(state).items()
         }
         if self.score and (step % self.run.options["eval_every"] == 0 or step == total):
-            metrics |= self.score(jax.device_get(state.params.trained))
+            metrics |= self.score(jax.device_get(state.average))
         return metrics
 
     def _check_finite(self, state: TrainState, step: int) -> None:
-        leaves = jax.device_get(jax.tree.leaves((state.params.trained, state.sums)))
+        leaves = jax.device_get(jax.tree.leaves((state.average, state.sums)))
         if all(np.isfinite(leaf).all() for leaf in leaves):
             return
         saved = self.run.steps_done(self.name) if self.run.folder else None

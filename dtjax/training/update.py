@@ -23,17 +23,26 @@ _CPU_ACTIVATIONS = 1 << 17  # per layer and pass; more spill out of a core's cac
 
 
 class TrainState(NamedTuple):
-    params: Params
+    params: Params  # as the last update left them
+    average: Tree  # of the recent trained weights: the model that is scored and restored
     optimiser: Tree
     sums: Metrics  # since they were last logged
 
 
+def _decay(settings: Training, step: Array, total: Array) -> Array | float:
+    return (1 + jnp.cos(jnp.pi * step / total)) / 2 if settings.schedule == "cosine" else 1.0
+
+
 def learning_rate(settings: Training, step: Array, total: Array) -> Array:
-    if settings.schedule == "constant":
-        return settings.learning_rate * jnp.minimum(1, (step + 1) / max(settings.warmup, 1))
-    warmup = jnp.maximum(jnp.minimum(settings.warmup, total // 10), 1)
-    decay = (1 + jnp.cos(jnp.pi * step / total)) / 2
-    return settings.learning_rate * jnp.minimum(1, (step + 1) / warmup) * decay
+    warmup = jnp.minimum(settings.warmup, total // 10)
+    warmup = jnp.maximum(warmup if settings.schedule == "cosine" else settings.warmup, 1)
+    warmed = jnp.minimum(1, (step + 1) / warmup)
+    return settings.learning_rate * warmed * _decay(settings, step, total)
+
+
+def _newest_share(settings: Training, step: Array, total: Array) -> Array:
+    """Of the average. Weights jitter with the learning rate, so its span shrinks with that."""
+    return 1 / (1 + settings.averaging * step * _decay(settings, step, total))
 
 
 def _keys(seed: Array, step: Array) -> Key:
@@ -58,9 +67,9 @@ class Update:
     @property
     def _optimiser(self) -> optax.GradientTransformation:
         """The direction of a step. The schedule scales it afterwards, where Adam cannot undo it."""
+        adam = optax.chain(optax.clip_by_global_norm(self.settings.clip), optax.scale_by_adam())
         return optax.chain(
-            optax.clip_by_global_norm(self.settings.clip),
-            optax.scale_by_adam(),
+            optax.flatten(adam),  # one kernel to compile, instead of three per array
             optax.add_decayed_weights(
                 self.settings.weight_decay,
                 lambda weights: jax.tree.map_with_path(
@@ -77,8 +86,9 @@ class Update:
         return jax.lax.map(one, seeds)
 
     def first_state(self, params: Params, metrics: Metrics) -> TrainState:
-        """The optimiser and the sums begin at zero, which the host writes without compiling."""
-        shapes = jax.eval_shape(jax.vmap(self._optimiser.init), params.trained), metrics
+        """The rest begins at zero, which the host writes without compiling."""
+        optimiser = jax.eval_shape(jax.vmap(self._optimiser.init), params.trained)
+        shapes = params.trained, optimiser, metrics
         return TrainState(params, *jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
 
     def sample(self, learner: Learner, data: Tree, seeds: Array, step: Array) -> Tree:
@@ -121,7 +131,10 @@ class Update:
                 lambda weight, change: weight - rate * change, trained, direction
             )
             params = learner.refresh(state.params._replace(trained=trained))
-            return TrainState(params, optimiser, jax.tree.map(jnp.add, state.sums, metrics))
+            share = _newest_share(self.settings, step, total)
+            average = optax.incremental_update(trained, state.average, share)
+            sums = jax.tree.map(jnp.add, state.sums, metrics)
+            return TrainState(params, average, optimiser, sums)
 
         return over_seeds(one, state, batch, seeds)
 

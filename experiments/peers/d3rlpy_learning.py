@@ -1,8 +1,8 @@
 """Trains d3rlpy's DT on Hopper, in the peers' environment, for `time_to_score`.
 
-Takes an .npz file, a number of episodes, and the seconds of training at which to evaluate. Prints
-one JSON line per evaluation. The settings are those of d3rlpy's own reproduction script, but with a
-higher rate and a shorter warm-up: with the paper's, the warm-up alone would outlast the experiment.
+Takes an .npz file, a number of episodes and a seed. Each line of input is the seconds of training at
+which to evaluate, and is answered by a line of JSON. The settings are those of d3rlpy's reproduction
+script, but with a higher rate and a shorter warm-up, as the paper's would outlast the experiment.
 """
 
 import contextlib
@@ -34,26 +34,26 @@ def returns(algorithm: Any, env: Any, episodes: int) -> list[float]:
     return earned
 
 
-def main(file: str, episodes: int, marks: list[float], out: Any) -> None:
+def main(file: str, episodes: int, seed: int, out: Any) -> None:
     torch.set_num_threads(1)
-    d3rlpy.seed(0)
+    d3rlpy.seed(seed)
     robots = runpy.run_path(str(Path(__file__).parents[2] / "dtjax/envs/d4rl.py"))
     env = gymnasium.wrappers.TimeLimit(robots["Hopper"](), 1000)
     arrays = dict(np.load(file))
-    began = time.process_time()
+    about = SETTINGS | {"warm_up": WARM_UP, "target": TARGET}
+    print(json.dumps({"settings": about, "versions": versions()}), file=out, flush=True)
+    marks = map(float, sys.stdin)
+    mark, began = next(marks), time.process_time()
 
     def evaluate_if_due(algorithm: Any, epoch: int, step: int) -> None:
-        nonlocal began
-        if (seconds := time.process_time() - began) >= marks[0]:
+        nonlocal began, mark
+        if (seconds := time.process_time() - began) >= mark:
             row = {"seconds": seconds, "steps": step, "returns": returns(algorithm, env, episodes)}
             print(json.dumps(row), file=out, flush=True)
-            del marks[0]
-            if not marks:
+            if not (mark := next(marks, 0)):
                 raise SystemExit
             began = time.process_time() - seconds
 
-    about = SETTINGS | {"warm_up": WARM_UP, "target": TARGET}
-    print(json.dumps({"settings": about, "versions": versions()}), file=out, flush=True)
     dataset = d3rlpy.dataset.MDPDataset(**arrays)
     algorithm = d3rlpy_dt(
         dataset,
@@ -74,4 +74,4 @@ def main(file: str, episodes: int, marks: list[float], out: Any) -> None:
 if __name__ == "__main__":
     results = sys.stdout
     with contextlib.redirect_stdout(sys.stderr):  # d3rlpy logs to stdout
-        main(sys.argv[1], int(sys.argv[2]), list(map(float, sys.argv[3:])), results)
+        main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), results)

@@ -1,74 +1,95 @@
 """Score against training time on hopper-medium: default DT and d3rlpy's DT, each on one core.
 
-taskset -c 0 python -m experiments.peers.time_to_score
+taskset -c 0 python -m experiments.peers.time_to_score [LEARNER ...]
 
-The clock is the process's own. It starts with the data in memory, runs through preprocessing and
-compilation, and stops during evaluation.
+Every run has a fresh process, without the compilation cache. The clock is that process's own. It
+starts with the data in memory, runs through preprocessing and compilation, and stops during
+evaluation. A point is the mean over the training seeds, as one run's score swings widely.
 """
 
+import contextlib
+import functools
 import json
+import multiprocessing
 import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
 
 import dtjax
 from dtjax import hardware
-from dtjax.agents.dt import DTLearner
 from dtjax.evaluation.statistics import estimate
-from dtjax.training.engine import Engine
 from experiments import record
 from experiments.datasets import dataset, is_replica
 from experiments.peers.compare import HERE, peer_python
 
-EPISODES = 30
-OUR_STEPS = (500, 1000, 1500, 2000, 3000, 4000, 6000, 8000, 12_000, 16_000, 20_000, dtjax.DT.steps)
+WANTED_SCORE, EPISODES, SEEDS = 55, 30, (0, 1, 2)
+OUR_STEPS = (500, 1000, 1500, 2000, 3000, 4000, 6000, 8000, 12_000, 16_000, dtjax.DT.steps)
 RUN_LENGTHS = (500, 1000, 2000, 4000, 8000)
-PEER_MINUTES = (1, 2, 3, 4, 5, 6, 8, 10, 12, 14, 17, 20, 23, 26, 30)
-Rows = Iterator[dict[str, Any]]  # the settings, then one row per evaluation
+PEER_MINUTES = (0.5, 1, 1.5, 2, 3, 4, 5, 6, 8, 10, 12, 14, 17, 20, 23, 26, 30)
+PEER_AT_LEAST_SECONDS = 600  # after which it is stopped if it has reached the score
+Row = dict[str, Any]
 
 
-def _one_run(data: dtjax.Trajectories) -> Rows:
-    """One default run, looked at on the way."""
-    yield {"settings": vars(dtjax.DT())}
+@functools.cache
+def _data() -> dtjax.Trajectories:
+    return dtjax.load(dataset("hopper-medium"))
+
+
+def _point(rows: tuple[Row, ...]) -> Row:
+    """From one evaluation of each training seed."""
+    low, high = _data().task.reference
+    scores = 100 * (np.array([row["returns"] for row in rows]) - low) / (high - low)
+    point = {name: np.mean([row[name] for row in rows]) for name in ("seconds", "steps")}
+    point |= {"score": estimate(scores)[0], "by_seed": scores.mean(axis=1).tolist()}
+    print(point, flush=True)
+    return point
+
+
+def _run(seed: int, marks: tuple[int, ...]) -> list[Row]:
+    """`dtjax.train` up to the last mark, with its periodic evaluation taken off the clock."""
+    jax.config.update("jax_enable_compilation_cache", False)
+    data, rows, steps = _data(), [], iter(range(OUR_STEPS[0], marks[-1] + 1, OUR_STEPS[0]))
     began = time.process_time()
-    learner = DTLearner.fit(dtjax.DT(), data)
-    engine = Engine(learner, data, (0,))
-    state = engine.place(engine.init())
-    for start, stop in zip((0, *OUR_STEPS), OUR_STEPS, strict=False):
-        state = engine.advance(state, start, stop)
-        agent = dtjax.Agent(learner, jax.device_get(state.params.trained), (0,), data.returns)
-        seconds = time.process_time() - began
-        result = dtjax.evaluate(agent.policy(), data.task, EPISODES, progress=False)
-        yield {"seconds": seconds, "steps": stop, "returns": result.returns}
-        began = time.process_time() - seconds
+
+    def look(policies: Any, *_: Any, **__: Any) -> Any:
+        nonlocal began
+        if (step := next(steps)) in marks:
+            seconds = time.process_time() - began
+            result = dtjax.evaluate(policies, data.task, EPISODES, progress=False)
+            rows.append({"seconds": seconds, "steps": step, "returns": result.returns[0]})
+            began = time.process_time() - seconds
+        return mock.Mock(returns=np.zeros((1, 1)))
+
+    with mock.patch("dtjax.training.api.evaluate", look):
+        options = {"steps": marks[-1], "eval_every": OUR_STEPS[0], "progress": False}
+        dtjax.train(dtjax.DT(), data, seeds=[seed], **options)
+    return rows
 
 
-def _short_run(steps: int) -> dict[str, Any]:
-    data = dtjax.load(dataset("hopper-medium"))
-    began = time.process_time()
-    agent = dtjax.train(dtjax.DT(), data, steps=steps, progress=False)
-    seconds = time.process_time() - began
-    result = dtjax.evaluate(agent.policy(), data.task, EPISODES, progress=False)
-    return {"seconds": seconds, "steps": steps, "returns": result.returns}
+def _dtjax(*runs: tuple[int, ...]) -> Row:
+    points = []
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        for marks in runs:
+            by_seed = pool.map(functools.partial(_run, marks=marks), SEEDS)
+            points += map(_point, zip(*by_seed, strict=True))
+    return {"settings": vars(dtjax.DT()), "points": points}
 
 
-def _finished_runs(_: dtjax.Trajectories) -> Rows:
-    """Whole runs of several lengths, each in a new process so that each pays for compilation."""
-    yield {"settings": vars(dtjax.DT())}
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        yield from pool.map(_short_run, RUN_LENGTHS)
-
-
-def _d3rlpy(data: dtjax.Trajectories) -> Rows:
+@contextlib.contextmanager
+def _peers() -> Iterator[list[Any]]:
+    """One waiting process per seed."""
+    data = _data()
     terminals = data.is_last() & np.repeat(data.terminated, data.lengths)
-    with tempfile.NamedTemporaryFile(suffix=".npz") as file:
+    with tempfile.NamedTemporaryFile(suffix=".npz") as file, contextlib.ExitStack() as stack:
         np.savez(
             Path(file.name),
             observations=data.observations.vector,
@@ -77,31 +98,37 @@ def _d3rlpy(data: dtjax.Trajectories) -> Rows:
             terminals=terminals,
             timeouts=data.is_last() & ~terminals,
         )
-        arguments = [file.name, EPISODES, *(60 * minutes for minutes in PEER_MINUTES)]
-        command = [peer_python(), HERE / "d3rlpy_learning.py", *map(str, arguments)]
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as peer:
-            yield from map(json.loads, peer.stdout)
-        if peer.returncode:
-            raise SystemExit("d3rlpy failed; see above.")
+        command = [peer_python(), HERE / "d3rlpy_learning.py", file.name, str(EPISODES)]
+        pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        yield [stack.enter_context(subprocess.Popen([*command, str(s)], **pipes)) for s in SEEDS]
 
 
-LEARNERS = {"d3rlpy": _d3rlpy, "dtjax, one run": _one_run, "dtjax, finished runs": _finished_runs}
+def _d3rlpy() -> Row:
+    def advance(peer: Any, minutes: float) -> Row:
+        print(60 * minutes, file=peer.stdin, flush=True)
+        return json.loads(peer.stdout.readline())
+
+    points: list[Row] = []
+    with _peers() as peers:
+        about, *_ = [json.loads(peer.stdout.readline()) for peer in peers]
+        for minutes in PEER_MINUTES:
+            points.append(_point(tuple(advance(peer, minutes) for peer in peers)))
+            arrived = any(point["score"][0] >= WANTED_SCORE for point in points)
+            if arrived and points[-1]["seconds"] >= PEER_AT_LEAST_SECONDS:
+                break
+    return about | {"points": points}
 
 
-def curve(who: str) -> dict[str, Any]:
-    data, points = dtjax.load(dataset("hopper-medium")), []
-    rows = LEARNERS[who](data)
-    (low, high) = data.task.reference
-    about = next(rows)
-    for row in rows:
-        score = estimate(100 * (np.array(row.pop("returns")) - low) / (high - low))[0]
-        points.append(row | {"score": score})
-        print(who, row, score, flush=True)
-    return about | {"episodes": EPISODES, "replica": is_replica("hopper-medium"), "points": points}
+LEARNERS: dict[str, Callable[[], Row]] = {
+    "d3rlpy": _d3rlpy,
+    "dtjax, during a default run": lambda: _dtjax(OUR_STEPS),
+    "dtjax, finished short runs": lambda: _dtjax(*zip(RUN_LENGTHS)),
+}
 
 
 if __name__ == "__main__":
     if hardware.cores() > 1:
         raise SystemExit("Pin this to one core, as with taskset -c 0.")
-    for name in LEARNERS:
-        record.once("time-to-score", name, lambda name=name: curve(name))
+    shared = {"episodes": EPISODES, "seeds": SEEDS, "replica": is_replica("hopper-medium")}
+    for name in sys.argv[1:] or LEARNERS:
+        record.once("time-to-score", name, lambda name=name: LEARNERS[name]() | shared)

@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -75,3 +76,10 @@ def test_what_format_1_stored_still_acts_the_same(name, data):
     )
     expected = json.loads((STORED / "actions.json").read_text())[name]
     np.testing.assert_allclose(play(actor, data, 6), expected, atol=1e-4)
+
+
+def test_what_format_1_stored_still_trains_on(data, tmp_path):
+    run = shutil.copytree(STORED / "dt", tmp_path / "run")
+    before, after = dtjax.restore(run), dtjax.resume(run, data, steps=4)
+    moved = jax.tree.map(lambda a, b: np.abs(a - b).max(), before.weights, after.weights)
+    assert 0 < max(jax.tree.leaves(moved)) < 3 * before.config.learning_rate

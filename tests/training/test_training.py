@@ -33,21 +33,44 @@ class Slope:
         return params
 
 
-@pytest.mark.parametrize("schedule", ["cosine", "constant"])
-def test_the_applied_step_follows_the_schedule(schedule):
-    rule = update.Update(Training(learning_rate=0.1, warmup=5, schedule=schedule))
+def descend(**settings):
+    """The weight and its average after each of 60 steps."""
+    rule = update.Update(Training(learning_rate=0.1, warmup=5, **settings))
     seeds = jnp.zeros(1, int)
     state = rule.first_state(rule.first_params(Slope(), None, seeds), {"loss": jnp.zeros(1)})
     apply = jax.jit(lambda s, i: rule.apply(Slope(), s, jnp.zeros((1, 64)), seeds, i, 60))
-    positions = [0]
+    rows = []
     for step in range(60):
         state = apply(state, step)
-        positions.append(state.params.trained["weight"][0])
+        rows.append([state.params.trained["weight"][0], state.average["weight"][0]])
+    return np.transpose(rows)
+
+
+@pytest.mark.parametrize("schedule", ["cosine", "constant"])
+def test_the_applied_step_follows_the_schedule(schedule):
+    positions = [0, *descend(schedule=schedule)[0]]
     steps = np.arange(60)
     decay = (1 + np.cos(np.pi * steps / 60)) / 2 if schedule == "cosine" else 1
     np.testing.assert_allclose(
         -np.diff(positions), 0.1 * np.minimum(1, (steps + 1) / 5) * decay, atol=1e-5
     )
+
+
+def test_the_model_averages_recent_weights_until_the_rate_has_decayed():
+    weights, average = descend(schedule="constant", averaging=0.5)
+    np.testing.assert_allclose(average[-1], np.average(weights, weights=range(1, 61)), rtol=1e-5)
+    np.testing.assert_array_equal(*descend(schedule="constant", averaging=0.0))
+    weights, average = descend()
+    assert average[30] - weights[30] > 0.1 and abs(average[-1] - weights[-1]) < 1e-4
+
+
+def test_the_average_is_what_a_run_returns_and_restores(data, tmp_path):
+    config = DT.replace(schedule="constant")
+    agent = dtjax.train(config, data, tmp_path / "run")
+    chex.assert_trees_all_equal(dtjax.restore(tmp_path / "run").weights, agent.weights)
+    engine = Engine(agent.learner, data, (0,))
+    state = engine.advance(engine.place(engine.init()), 0, config.steps)
+    chex.assert_trees_all_equal(jax.device_get(state.average), agent.weights)
 
 
 @pytest.mark.parametrize("steps", [1, 7, 103])
