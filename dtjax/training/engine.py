@@ -125,7 +125,8 @@ class Engine:
     def held_out_metrics(self, state: TrainState) -> dict[str, np.ndarray]:
         if self._held_out is None:
             return {}
-        measure, params = _compiled(_measure_many), state.params._replace(trained=state.average)
+        params = state.params._replace(trained=self.place(state.model()))
+        measure = _compiled(_measure_many)
         return dict(jax.device_get(measure(self._update, self._learner, params, self._held_out)))
 
     def _batches(self, data: Split, first: int, count: int, kind: hardware.Kind) -> Tree:

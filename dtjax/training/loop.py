@@ -110,7 +110,7 @@ class Stage:
                         f"; continue with dtjax resume {self.run.folder}" if self.run.folder else ""
                     )
                     raise Interrupted(f"Stopped at step {step:,} of {total:,}{where}.", signalled)
-        return jax.device_get(state.average)
+        return state.model()
 
     def _start(self, held: Tree, first_weights: Tree) -> tuple[TrainState, int, int, float]:
         """The state, its step, the number of steps in its sums, and the seconds spent."""
@@ -125,8 +125,9 @@ class Stage:
                 structure, [arrays[f"optimiser-{i}"] for i in range(len(leaves))]
             )
             params = Params(unflatten(arrays, "latest"), held or unflatten(arrays, "held"))
-            trained, sums = unflatten(arrays, "trained"), unflatten(arrays, "sums")
-            state = TrainState(params, trained, optimiser, sums)
+            model = jax.tree.leaves(unflatten(arrays, "trained"))
+            average = np.hstack([leaf.reshape(len(leaf), -1) for leaf in model])
+            state = TrainState(params, average, optimiser, unflatten(arrays, "sums"))
         elif given := unflatten(arrays, "trained") or first_weights:
             state = state._replace(params=state.params._replace(trained=given))
         summed, seconds = arrays.get("clock", (0, 0.0))
@@ -136,7 +137,7 @@ class Stage:
         if self.run.folder is None or jax.process_index() != 0:
             return
         optimiser = {str(i): leaf for i, leaf in enumerate(jax.tree.leaves(state.optimiser))}
-        parts = {"trained": state.average, "latest": state.params.trained}
+        parts = {"trained": state.model(), "latest": state.params.trained}
         parts |= {"optimiser": optimiser, "sums": state.sums}
         if isinstance(state.params.held, dict):  # a guiding critic has its own checkpoint
             parts["held"] = state.params.held
@@ -151,7 +152,7 @@ class Stage:
             f"held_out_{name}": v for name, v in self.engine.held_out_metrics(state).items()
         }
         if self.score and (step % self.run.options["eval_every"] == 0 or step == total):
-            metrics |= self.score(jax.device_get(state.average))
+            metrics |= self.score(state.model())
         return metrics
 
     def _check_finite(self, state: TrainState, step: int) -> None:

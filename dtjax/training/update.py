@@ -4,6 +4,7 @@ Every key derives from (seed, step), so a resumed run equals an unbroken one.
 """
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,8 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from dtjax import hardware
 from dtjax.base import Key, Learner, Metrics, Params, Tree
@@ -24,9 +26,17 @@ _CPU_ACTIVATIONS = 1 << 17  # per layer and pass; more spill out of a core's cac
 
 class TrainState(NamedTuple):
     params: Params  # as the last update left them
-    average: Tree  # of the recent trained weights: the model that is scored and restored
+    average: Float[Array, "seeds N"]  # of the recent trained weights, end to end
     optimiser: Tree
     sums: Metrics  # since they were last logged
+
+    def model(self) -> Tree:
+        """The averaged weights, on the host. These are what is scored and restored."""
+        leaves, structure = jax.tree.flatten(self.params.trained)
+        ends = np.cumsum([math.prod(leaf.shape[1:]) for leaf in leaves])
+        parts = np.split(np.asarray(self.average), ends[:-1], axis=1)
+        shaped = (part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True))
+        return jax.tree.unflatten(structure, shaped)
 
 
 def _decay(settings: Training, step: Array, total: Array) -> Array | float:
@@ -43,6 +53,17 @@ def learning_rate(settings: Training, step: Array, total: Array) -> Array:
 def _newest_share(settings: Training, step: Array, total: Array) -> Array:
     """Of the average. Weights jitter with the learning rate, so its span shrinks with that."""
     return 1 / (1 + settings.averaging * step * _decay(settings, step, total))
+
+
+def _kernels(weights: Tree) -> Tree:
+    """The weights that decay, with zeros for the rest."""
+    return jax.tree.map_with_path(
+        lambda path, leaf: leaf if "kernel" in str(path[-1]) else jnp.zeros_like(leaf), weights
+    )
+
+
+def _flat(tree: Tree) -> Array:
+    return ravel_pytree(tree)[0]
 
 
 def _keys(seed: Array, step: Array) -> Key:
@@ -67,16 +88,7 @@ class Update:
     @property
     def _optimiser(self) -> optax.GradientTransformation:
         """The direction of a step. The schedule scales it afterwards, where Adam cannot undo it."""
-        adam = optax.chain(optax.clip_by_global_norm(self.settings.clip), optax.scale_by_adam())
-        return optax.chain(
-            optax.flatten(adam),  # one kernel to compile, instead of three per array
-            optax.add_decayed_weights(
-                self.settings.weight_decay,
-                lambda weights: jax.tree.map_with_path(
-                    lambda path, _: "kernel" in str(path[-1]), weights
-                ),
-            ),
-        )
+        return optax.chain(optax.clip_by_global_norm(self.settings.clip), optax.scale_by_adam())
 
     def first_params(self, learner: Learner, data: Tree, seeds: Array) -> Params:
         def one(seed: Array) -> Params:
@@ -87,8 +99,8 @@ class Update:
 
     def first_state(self, params: Params, metrics: Metrics) -> TrainState:
         """The rest begins at zero, which the host writes without compiling."""
-        optimiser = jax.eval_shape(jax.vmap(self._optimiser.init), params.trained)
-        shapes = params.trained, optimiser, metrics
+        flat = jax.eval_shape(jax.vmap(_flat), params.trained)
+        shapes = flat, jax.eval_shape(jax.vmap(self._optimiser.init), flat), metrics
         return TrainState(params, *jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
 
     def sample(self, learner: Learner, data: Tree, seeds: Array, step: Array) -> Tree:
@@ -124,15 +136,14 @@ class Update:
                 return gradients, _named(loss, metrics)
 
             gradients, metrics = self._averaged(gradient, learner, batch)
-            trained = state.params.trained
-            direction, optimiser = self._optimiser.update(gradients, state.optimiser, trained)
-            rate = learning_rate(self.settings, step, total)
-            trained = jax.tree.map(
-                lambda weight, change: weight - rate * change, trained, direction
-            )
-            params = learner.refresh(state.params._replace(trained=trained))
+            # On one vector, the rest is a few kernels to compile instead of a few per array.
+            weights, unravel = ravel_pytree(state.params.trained)
+            direction, optimiser = self._optimiser.update(_flat(gradients), state.optimiser)
+            direction += self.settings.weight_decay * _flat(_kernels(state.params.trained))
+            weights -= learning_rate(self.settings, step, total) * direction
+            params = learner.refresh(state.params._replace(trained=unravel(weights)))
             share = _newest_share(self.settings, step, total)
-            average = optax.incremental_update(trained, state.average, share)
+            average = optax.incremental_update(weights, state.average, share)
             sums = jax.tree.map(jnp.add, state.sums, metrics)
             return TrainState(params, average, optimiser, sums)
 

@@ -42,7 +42,7 @@ def descend(**settings):
     rows = []
     for step in range(60):
         state = apply(state, step)
-        rows.append([state.params.trained["weight"][0], state.average["weight"][0]])
+        rows.append([state.params.trained["weight"][0], state.model()["weight"][0]])
     return np.transpose(rows)
 
 
@@ -70,7 +70,7 @@ def test_the_average_is_what_a_run_returns_and_restores(data, tmp_path):
     chex.assert_trees_all_equal(dtjax.restore(tmp_path / "run").weights, agent.weights)
     engine = Engine(agent.learner, data, (0,))
     state = engine.advance(engine.place(engine.init()), 0, config.steps)
-    chex.assert_trees_all_equal(jax.device_get(state.average), agent.weights)
+    chex.assert_trees_all_equal(state.model(), agent.weights)
 
 
 @pytest.mark.parametrize("steps", [1, 7, 103])
