@@ -12,8 +12,9 @@ import jax
 import psutil
 
 _Value = TypeVar("_Value")
-Kind = Literal["large", "small", "once"]  # a program with many rows, with few, or that runs once
+Kind = Literal["large", "small", "brief", "once"]  # of program
 _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
+_QUICK_EMITTERS = {"xla_cpu_use_fusion_emitters": False}  # 40% sooner, and up to 8% slower
 _CPU_OPTIONS: dict[Kind, dict[str, Any]] = {
     "large": _WIDE_VECTORS,
     # With few rows, as in acting, Eigen's products beat those of XLA's default CPU library, and a
@@ -23,8 +24,9 @@ _CPU_OPTIONS: dict[Kind, dict[str, Any]] = {
         "xla_cpu_experimental_ynn_fusion_type": "",
         "xla_disable_hlo_passes": "tree_reduction_rewriter",
     },
-    # Compiling these well would cost more than it saves.
-    "once": {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False},
+    # For what runs for seconds, or once, compiling well would cost more than it saves.
+    "brief": _WIDE_VECTORS | _QUICK_EMITTERS,
+    "once": _QUICK_EMITTERS | {"xla_backend_optimization_level": 0},
 }
 _CPU_CACHE_BYTES = 2 << 20
 _ONE_THREAD = 1 << 20  # multiplications; Eigen shares a larger product among its threads

@@ -106,13 +106,14 @@ class DTLearner(BaseLearner):
     @property
     def _forward_method(self) -> Tree:
         def forward(network: DecisionNetwork, batch: Steps, key: Key | None) -> tuple[Array, Array]:
-            states = network.embed_states(self.scale_observation(batch.observation), batch.timestep)
+            states = network.embed_states(self.scale_observation(batch.observation))
             actions = self.scaling.action(batch.action, self.profile.action_space)
             dropout = Dropout(self.config.dropout, key)
             returns = self.scale_return(batch.outcome)
             outputs = network(returns, states, actions, batch.timestep, dropout=dropout)
-            predicted = network.predict_return(states) if self.config.predicts_return else returns
-            return self.finish(outputs), predicted
+            if self.config.predicts_return:
+                returns = network.predict_return(states, batch.timestep)
+            return self.finish(outputs), returns
 
         return forward
 
@@ -151,11 +152,11 @@ class DTPolicy(BasePolicy):
         learner, statistics = self.learner, self.learner.statistics
         network = learner.network.bind({"params": self.params.trained})
         flat = learner.scale_observation(self.observation_space.flatten(observation, xp=jnp))
-        state = network.embed_states(flat, history.timestep)
+        state = network.embed_states(flat)
         wanted = history.wanted - self.seen(reward)
         low, high = statistics["return_range"]
         if self.predicted:
-            asked = network.predict_return(state) * statistics["return_deviation"]
+            asked = network.predict_return(state, history.timestep) * statistics["return_deviation"]
             asked = jnp.clip(asked + statistics["return_mean"], low, high)
         else:  # subtracting rewards must not carry the request out of the range that was learned
             asked = jnp.clip(wanted, jnp.minimum(low, self.target), jnp.maximum(high, self.target))

@@ -46,12 +46,12 @@ class DecisionNetwork(nn.Module):
             return self.timesteps[timestep]
         return self.embed_progress(2 * timestep[..., None] / self.longest - 1)
 
-    def embed_states(self, observation: Flat, timestep: Int[Array, "..."]) -> Float[Array, "... D"]:
+    def embed_states(self, observation: Flat) -> Float[Array, "... D"]:
         """Apart from the rest, so that acting encodes each image once."""
-        return self.encoder(observation) + self._embed_time(timestep)
+        return self.encoder(observation)
 
-    def predict_return(self, states: Float[Array, "... D"]) -> Float[Array, "..."]:
-        return self.return_head(states)[..., 0]
+    def predict_return(self, states: Float[Array, "... D"], timestep: Int[Array, "..."]) -> Array:
+        return self.return_head(states + self._embed_time(timestep))[..., 0]
 
     def __call__(
         self,
@@ -67,9 +67,9 @@ class DecisionNetwork(nn.Module):
         if self.config.predicts_return:
             # What the action can change is the return's gap to what the state promises. Given
             # that directly, the network learns to follow a request many times sooner.
-            gap = returns - jax.lax.stop_gradient(self.predict_return(states))
+            gap = returns - jax.lax.stop_gradient(self.predict_return(states, timestep))
             states += self.embed_gap(gap[..., None])
-        parts = [states, self.embed_action(actions) + time]
+        parts = [states + time, self.embed_action(actions) + time]
         if per_step == 3:
             parts.insert(0, self.embed_return(returns[..., None]) + time)
         x = jnp.concatenate(parts, axis=-1).reshape(len(states), -1, self.config.width)

@@ -16,6 +16,7 @@ from dtjax.training.update import TrainState, Update
 
 _STREAMED_BYTES = 64 << 20  # of batches per transfer
 _HELD_OUT_BATCHES = 4
+_BRIEF_STEPS = 5000
 
 
 def _resident(
@@ -47,7 +48,7 @@ def _measure_many(update: Update, learner: Any, params: Params, batches: Tree) -
 
 
 @functools.cache
-def _compiled(function: Any, donate: tuple[int, ...] = (), kind: hardware.Kind = "large") -> Any:
+def _compiled(function: Any, kind: hardware.Kind, donate: tuple[int, ...] = ()) -> Any:
     return hardware.jit(function, kind, static_argnums=0, donate_argnums=donate)
 
 
@@ -58,8 +59,9 @@ class Engine:
         self, learner: Any, data: Trajectories, seeds: tuple[int, ...], stream: bool | None = None
     ) -> None:
         settings, mesh = learner.config, Mesh(jax.devices(), ("batch",))
-        # The step count is traced, so that runs of any length share one compiled program.
+        # The step count is traced, so that runs of different lengths share a compiled program.
         self._total = settings.steps
+        self._kind: hardware.Kind = "brief" if settings.steps <= _BRIEF_STEPS else "large"
         learner = type(learner)(settings.replace(steps=1), learner.profile, learner.statistics)
         self._update = Update(learner.config, mesh)
         self._everywhere = NamedSharding(mesh, PartitionSpec())
@@ -99,7 +101,7 @@ class Engine:
     def init(self, held: Tree = None) -> TrainState:
         """A fresh state on the host. `held` replaces the learner's own held weights."""
         learner, seeds = self._sampler
-        initialise = _compiled(Update.first_params, kind="once")
+        initialise = _compiled(Update.first_params, "once")
         params = jax.device_get(initialise(self._update, learner, self._data, seeds))
         params = params if held is None else params._replace(held=held)
         metrics = jax.eval_shape(self._update.measure, self._learner, params, self._batch)
@@ -113,24 +115,24 @@ class Engine:
             if self.streams:
                 source = self._batches(source, first, self._per_transfer, "large")
             span = self.place(np.array([first, last, self._total], np.int32))
-            run = _compiled(_streamed if self.streams else _resident, (2,))
+            run = _compiled(_streamed if self.streams else _resident, self._kind, (2,))
             state = run(self._update, self._learner, state, source, self._seeds, span)
         return state
 
     def trace(self, state: TrainState) -> Any:
         """The training program as JAX traced it, for its cost."""
         arguments = self._learner, state, self._data, self._seeds, self.place(np.zeros(3, np.int32))
-        return _compiled(_resident, (2,)).trace(self._update, *arguments)
+        return _compiled(_resident, self._kind, (2,)).trace(self._update, *arguments)
 
     def held_out_metrics(self, state: TrainState) -> dict[str, np.ndarray]:
         if self._held_out is None:
             return {}
         params = state.params._replace(trained=self.place(state.model()))
-        measure = _compiled(_measure_many)
+        measure = _compiled(_measure_many, "brief")
         return dict(jax.device_get(measure(self._update, self._learner, params, self._held_out)))
 
     def _batches(self, data: Split, first: int, count: int, kind: hardware.Kind) -> Tree:
         learner, seeds = self._sampler
         steps = np.arange(first, first + count, dtype=np.int32)
-        batches = _compiled(_sample_many, kind=kind)(self._update, learner, data, seeds, steps)
+        batches = _compiled(_sample_many, kind)(self._update, learner, data, seeds, steps)
         return self.place(batches) if self.streams else batches

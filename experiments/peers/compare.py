@@ -75,14 +75,18 @@ def _acting(config: Any, calls: int, **search: int) -> Timer:
 
 
 def _training(config: Any, calls: int) -> Timer:
-    """Through `dtjax.train`, by the clock between its rows of metrics. The first compiles."""
+    """The start of a whole `dtjax.train`, by the clock between its rows of metrics."""
 
     def timer() -> list[float]:
         clock: list[float] = []
-        options = {"steps": 3 * calls, "log_every": calls, "progress": False}
-        dtjax.train(
-            config, _data(HOPPER), callback=lambda _: clock.append(time.perf_counter()), **options
-        )
+
+        def note(_: Any) -> None:
+            clock.append(time.perf_counter())
+            if len(clock) == 3:  # the first row includes compilation
+                raise InterruptedError
+
+        with contextlib.suppress(InterruptedError):
+            dtjax.train(config, _data(HOPPER), callback=note, log_every=calls, progress=False)
         return list(np.diff(clock) / calls)
 
     return timer

@@ -1,8 +1,9 @@
 """Trains d3rlpy's DT on Hopper, in the peers' environment, for `time_to_score`.
 
-Takes an .npz file, a number of episodes and a seed. Each line of input is the seconds of training at
-which to evaluate, and is answered by a line of JSON. The settings are those of d3rlpy's reproduction
-script, but with a higher rate and a shorter warm-up, as the paper's would outlast the experiment.
+Takes an .npz file, a number of episodes and a seed. Each line of input is the seconds of training
+at which to evaluate, and is answered by a line of JSON. The settings are those of d3rlpy's own
+reproduction script, but with a higher rate and a shorter warm-up: the paper's warm-up alone would
+outlast the experiment.
 """
 
 import contextlib

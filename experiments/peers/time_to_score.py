@@ -50,7 +50,7 @@ def _point(rows: tuple[Row, ...]) -> Row:
     scores = 100 * (np.array([row["returns"] for row in rows]) - low) / (high - low)
     point = {name: np.mean([row[name] for row in rows]) for name in ("seconds", "steps")}
     point |= {"score": estimate(scores)[0], "by_seed": scores.mean(axis=1).tolist()}
-    print(point, flush=True)
+    print(f"{point['seconds']:.1f} s: {point['score']}", flush=True)
     return point
 
 
@@ -77,7 +77,9 @@ def _run(seed: int, marks: tuple[int, ...]) -> list[Row]:
 
 def _dtjax(*runs: tuple[int, ...]) -> Row:
     points = []
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
         for marks in runs:
             by_seed = pool.map(functools.partial(_run, marks=marks), SEEDS)
             points += map(_point, zip(*by_seed, strict=True))

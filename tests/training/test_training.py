@@ -104,6 +104,26 @@ def test_streaming_gives_the_same_updates(data):
     np.testing.assert_allclose(losses(DT, data, stream=True)[1], losses(DT, data)[1], rtol=1e-5)
 
 
+@pytest.mark.optimised
+def test_a_brief_run_is_compiled_differently_but_makes_the_same_updates(data, monkeypatch):
+    brief = losses(DT, data)[1]
+    monkeypatch.setattr("dtjax.training.engine._BRIEF_STEPS", 0)
+    np.testing.assert_allclose(losses(DT, data)[1], brief, rtol=1e-4)
+
+
+def test_only_kernels_decay():
+    class Idle(Slope):
+        def init(self, key, data):
+            return Params({"bias": jnp.ones(2), "kernel": jnp.ones((2, 3)), "weight": jnp.ones(())})
+
+    rule = update.Update(Training(learning_rate=0.1, warmup=0, weight_decay=0.5))
+    seeds = jnp.zeros(1, int)
+    state = rule.first_state(rule.first_params(Idle(), None, seeds), {"loss": jnp.zeros(1)})
+    model = rule.apply(Idle(), state, jnp.zeros((1, 32)), seeds, 0, 60).model()
+    np.testing.assert_allclose(model["bias"], 1)
+    np.testing.assert_allclose(model["kernel"], 0.95)
+
+
 def test_splitting_a_batch_changes_no_update(data, monkeypatch):
     whole = losses(DT, data)[1]
     monkeypatch.setattr(update, "_CPU_ACTIVATIONS", 400)
