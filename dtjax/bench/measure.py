@@ -69,7 +69,7 @@ def acting(policy: Any, batch: int = 1, budget: float = 1.0) -> Row:
     """Decisions through `Actor.act`, for `batch` episodes at once."""
     start = time.perf_counter()
     actor = Actor(policy, None if batch == 1 else batch).warm_up()
-    compiling = time.perf_counter() - start
+    first = time.perf_counter() - start
     seconds = decision_seconds(actor, policy, budget, () if batch == 1 else (batch,))
     median = float(np.median(seconds))
     row = {"batch": batch, **_latency(seconds), "decisions_per_s": batch / median}
@@ -79,7 +79,7 @@ def acting(policy: Any, batch: int = 1, budget: float = 1.0) -> Row:
         drawn += (search.horizon - 1) * (policy.learner.slots - actions)
         row = {"beam_width": search.beam_width, "horizon": search.horizon, **row}
         row["tokens_per_s"] = batch * search.beam_width * drawn / median
-    return row | {"compile_s": compiling} | _cost(actor.trace(), median)
+    return row | {"compile_s": max(first - median, 0)} | _cost(actor.trace(), median)
 
 
 def training(config: Any, data: Trajectories, seeds: int = 1, budget: float = 1.0) -> Row:

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dtjax.viz import results, style
+from experiments.peers.time_to_score import WANTED_SCORE
 from experiments.record import read
 from experiments.scores import ENTRIES
 
@@ -23,7 +24,7 @@ def _time_to_score() -> Figure:
             mean, low, high = np.transpose([point["score"] for point in row["points"]])
             plot.plot(minutes, mean, ".-", color=style.colour(index), label=name)
             plot.fill_between(minutes, low, high, color=style.colour(index), alpha=0.25, lw=0)
-        plot.axhline(55, color=style.GREY, ls="--")
+        plot.axhline(WANTED_SCORE, color=style.GREY, ls="--")
         plot.set(title="DT on the hopper-medium replica", xscale="log")
         plot.set(xlabel="minutes of training on one core", ylabel="normalised score")
         style.plain_log_axis(plot.xaxis)

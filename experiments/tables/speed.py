@@ -1,10 +1,12 @@
 """Tables of time and memory."""
 
+from typing import Any
+
 from dtjax.evaluation.statistics import Estimate
+from experiments.peers.time_to_score import WANTED_SCORE
 from experiments.record import read
 from experiments.tables.cells import Rows, number, parts
 
-_WANTED_SCORE = 55
 
 
 def peers(limit: int | None = None) -> Rows:
@@ -98,10 +100,20 @@ def cold_start() -> Rows:
 
 
 def time_to_score() -> Rows:
-    yield ["DT", f"First {_WANTED_SCORE} or more: s, score", "Never below again: s, score"]
-    for name, row in read("time-to-score").items():
-        points = [f"**{number(p['seconds'])}**, {Estimate(*p['score'])}" for p in row["points"]]
-        reached = [point["score"][0] >= _WANTED_SCORE for point in row["points"]]
-        first = (point for point, enough in zip(points, reached, strict=True) if enough)
-        held = (point for index, point in enumerate(points) if all(reached[index:]))
-        yield [name, next(first, "never"), next(held, "never")]
+    curves = {name: row["points"] for name, row in read("time-to-score").items()}
+    arrival = {name: _first_to_arrive(points) for name, points in curves.items()}
+    yield ["DT", f"First {WANTED_SCORE} or more, s", "Updates", "Score there", "Ratio", "Last point"]
+    for name, point in arrival.items():
+        last = curves[name][-1]
+        yield [
+            name,
+            number(point["seconds"]),
+            number(point["steps"]),
+            Estimate(*point["score"]),
+            f"**{number(arrival['d3rlpy']['seconds'] / point['seconds'])}x**" * (name != "d3rlpy"),
+            f"{Estimate(*last['score'])} at {number(last['seconds'])} s",
+        ]
+
+
+def _first_to_arrive(points: list[dict[str, Any]]) -> dict[str, Any]:
+    return next((point for point in points if point["score"][0] >= WANTED_SCORE), points[-1])
