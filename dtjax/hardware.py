@@ -14,7 +14,7 @@ import psutil
 _Value = TypeVar("_Value")
 Kind = Literal["large", "small", "brief", "once"]  # of program
 _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
-_QUICK_EMITTERS = {"xla_cpu_use_fusion_emitters": False}  # 40% sooner, and up to 8% slower
+_QUICK_EMITTERS = {"xla_cpu_use_fusion_emitters": False}  # compiles sooner, runs a little slower
 _CPU_OPTIONS: dict[Kind, dict[str, Any]] = {
     "large": _WIDE_VECTORS,
     # With few rows, as in acting, Eigen's products beat those of XLA's default CPU library, and a
@@ -24,8 +24,8 @@ _CPU_OPTIONS: dict[Kind, dict[str, Any]] = {
         "xla_cpu_experimental_ynn_fusion_type": "",
         "xla_disable_hlo_passes": "tree_reduction_rewriter",
     },
-    # For what runs for seconds, or once, compiling well would cost more than it saves.
-    "brief": _WIDE_VECTORS | _QUICK_EMITTERS,
+    # For what runs for seconds, or a few times, compiling well would cost more than it saves.
+    "brief": _WIDE_VECTORS | _QUICK_EMITTERS | {"xla_llvm_disable_expensive_passes": True},
     "once": _QUICK_EMITTERS | {"xla_backend_optimization_level": 0},
 }
 _CPU_CACHE_BYTES = 2 << 20
@@ -64,7 +64,7 @@ def product_parts(multiplications: int) -> int:
     return parts if on_cpu() and 1 < parts <= 4 else 1
 
 
-def await_briefly(array: jax.Array) -> None:
+def await_briefly(array: Any) -> None:
     """Polls for a result that is nearly due, as waking from a blocking wait takes 20 µs."""
     end = time.perf_counter() + _POLL_SECONDS
     while hasattr(os, "sched_yield") and not array.is_ready() and time.perf_counter() < end:

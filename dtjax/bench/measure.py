@@ -14,7 +14,7 @@ from dtjax.data.trajectories import Trajectories
 from dtjax.evaluation.actor import Actor
 from dtjax.evaluation.evaluate import evaluate
 from dtjax.evaluation.sweep import decision_seconds
-from dtjax.training.engine import Engine
+from dtjax.training.engine import BRIEF_STEPS, Engine
 
 Row = dict[str, Any]
 SHAPES = {"hopper": (11, 3), "walker2d": (17, 6), "ant": (27, 8), "humanoid": (348, 17)}
@@ -83,14 +83,14 @@ def acting(policy: Any, batch: int = 1, budget: float = 1.0) -> Row:
 
 
 def training(config: Any, data: Trajectories, seeds: int = 1, budget: float = 1.0) -> Row:
-    """Updates through the engine that `train` uses."""
+    """Updates through the engine that `train` uses, as in the bulk of a long run."""
     engine = Engine(LEARNERS[type(config)].fit(config, data), data, tuple(range(seeds)))
     seconds: list[float] = []
     state, stride, end = engine.place(engine.init()), 1, np.inf
     traced = engine.trace(state)
     while len(seconds) < 4 or time.perf_counter() < end:
         start = time.perf_counter()
-        state = jax.block_until_ready(engine.advance(state, 0, stride))
+        state = jax.block_until_ready(engine.advance(state, BRIEF_STEPS, BRIEF_STEPS + stride))
         seconds.append((time.perf_counter() - start) / stride)
         stride = max(1, int(0.05 / seconds[-1]))
         end = min(end, time.perf_counter() + budget)

@@ -1,6 +1,7 @@
 """Places a learner and its data on the devices, and runs many updates per compiled call."""
 
 import functools
+from concurrent.futures import Future
 from typing import Any
 
 import jax
@@ -16,7 +17,7 @@ from dtjax.training.update import TrainState, Update
 
 _STREAMED_BYTES = 64 << 20  # of batches per transfer
 _HELD_OUT_BATCHES = 4
-_BRIEF_STEPS = 5000
+BRIEF_STEPS = 5000  # the first updates use a program that compiles sooner
 
 
 def _resident(
@@ -61,7 +62,7 @@ class Engine:
         settings, mesh = learner.config, Mesh(jax.devices(), ("batch",))
         # The step count is traced, so that runs of different lengths share a compiled program.
         self._total = settings.steps
-        self._kind: hardware.Kind = "brief" if settings.steps <= _BRIEF_STEPS else "large"
+        self._tuning: Future[Any] | None = None
         learner = type(learner)(settings.replace(steps=1), learner.profile, learner.statistics)
         self._update = Update(learner.config, mesh)
         self._everywhere = NamedSharding(mesh, PartitionSpec())
@@ -109,26 +110,36 @@ class Engine:
 
     def advance(self, state: TrainState, start: int, stop: int) -> TrainState:
         """Applies the updates numbered from `start` up to `stop`. It consumes `state`."""
-        for first in range(start, stop, self._per_transfer if self.streams else stop - start):
-            last = min(first + self._per_transfer, stop) if self.streams else stop
-            source = self._data
+        while start < stop:
+            brief = start < BRIEF_STEPS
+            last, source = min(stop, BRIEF_STEPS) if brief else stop, self._data
             if self.streams:
-                source = self._batches(source, first, self._per_transfer, "large")
-            span = self.place(np.array([first, last, self._total], np.int32))
-            run = _compiled(_streamed if self.streams else _resident, self._kind, (2,))
+                last = min(last, start + self._per_transfer)
+                source = self._batches(source, start, self._per_transfer, "large")
+            if self._tuning and not brief:
+                self._tuning.result()
+            span = self.place(np.array([start, last, self._total], np.int32))
+            run = self._program("brief" if brief else "large")
             state = run(self._update, self._learner, state, source, self._seeds, span)
+            if brief and self._total > BRIEF_STEPS and hardware.cores() > 1 and not self._tuning:
+                self._tuning = hardware.meanwhile(self.trace(state, source).lower().compile)
+            start = last
         return state
 
-    def trace(self, state: TrainState) -> Any:
-        """The training program as JAX traced it, for its cost."""
-        arguments = self._learner, state, self._data, self._seeds, self.place(np.zeros(3, np.int32))
-        return _compiled(_resident, self._kind, (2,)).trace(self._update, *arguments)
+    def trace(self, state: TrainState, source: Tree = None) -> Any:
+        """The program of all but the first updates, as JAX traced it."""
+        source, span = source or self._data, self.place(np.zeros(3, np.int32))
+        arguments = self._learner, state, source, self._seeds, span
+        return self._program("large").trace(self._update, *arguments)
+
+    def _program(self, kind: hardware.Kind) -> Any:
+        return _compiled(_streamed if self.streams else _resident, kind, (2,))
 
     def held_out_metrics(self, state: TrainState) -> dict[str, np.ndarray]:
         if self._held_out is None:
             return {}
         params = state.params._replace(trained=self.place(state.model()))
-        measure = _compiled(_measure_many, "brief")
+        measure = _compiled(_measure_many, "once")
         return dict(jax.device_get(measure(self._update, self._learner, params, self._held_out)))
 
     def _batches(self, data: Split, first: int, count: int, kind: hardware.Kind) -> Tree:

@@ -22,6 +22,7 @@ from dtjax.training.logs import Callback, Logs
 from dtjax.training.update import TrainState
 
 _LOG_POINTS = 50
+_SHORTEST_LOG_PERIOD = 10  # updates; the held-out loss costs about as much as three
 _SECONDS_PER_CALL = 0.5  # between looks at signals and the clock
 
 
@@ -72,7 +73,7 @@ class Stage:
         """Continues from the last checkpoint, and returns the final weights."""
         total, options = self.run.learners[self.name].config.steps, self.run.options
         state, step, summed, seconds = self._start(held, first_weights)
-        log_every = options["log_every"] or max(1, total // _LOG_POINTS)
+        log_every = options["log_every"] or max(_SHORTEST_LOG_PERIOD, total // _LOG_POINTS)
         periods = [log_every, *([options["eval_every"]] if self.score else [])]
         stride, note, saved_at = 1, "", time.monotonic()
         with (
@@ -126,7 +127,7 @@ class Stage:
             )
             params = Params(unflatten(arrays, "latest"), held or unflatten(arrays, "held"))
             model = jax.tree.leaves(unflatten(arrays, "trained"))
-            average = np.hstack([leaf.reshape(len(leaf), -1) for leaf in model])
+            average: Any = np.hstack([leaf.reshape(len(leaf), -1) for leaf in model])
             state = TrainState(params, average, optimiser, unflatten(arrays, "sums"))
         elif given := unflatten(arrays, "trained") or first_weights:
             state = state._replace(params=state.params._replace(trained=given))

@@ -9,6 +9,7 @@ evaluation. A point is the mean over the training seeds, as one run's score swin
 
 import contextlib
 import functools
+import itertools
 import json
 import multiprocessing
 import subprocess
@@ -31,9 +32,10 @@ from experiments import record
 from experiments.datasets import dataset, is_replica
 from experiments.peers.compare import HERE, peer_python
 
-WANTED_SCORE, EPISODES, SEEDS = 55, 30, (0, 1, 2)
-OUR_STEPS = (500, 1000, 1500, 2000, 3000, 4000, 6000, 8000, 12_000, 16_000, dtjax.DT.steps)
-RUN_LENGTHS = (500, 1000, 2000, 4000, 8000)
+WANTED_SCORE, EPISODES = 55, 30
+OUR_SEEDS, PEER_SEEDS = range(10), range(3)  # each of the peer's takes a quarter of an hour
+OUR_STEPS = (500, 1000, 1500, 2000, 3000, 4000, 6000)
+RUN_LENGTHS = (1000, 2000)
 PEER_MINUTES = (0.5, 1, 1.5, 2, 3, 4, 5, 6, 8, 10, 12, 14, 17, 20, 23, 26, 30)
 PEER_AT_LEAST_SECONDS = 600  # after which it is stopped if it has reached the score
 Row = dict[str, Any]
@@ -54,34 +56,35 @@ def _point(rows: tuple[Row, ...]) -> Row:
     return point
 
 
-def _run(seed: int, marks: tuple[int, ...]) -> list[Row]:
+def _run(seed: int, steps: int, marks: tuple[int, ...]) -> list[Row]:
     """`dtjax.train` up to the last mark, with its periodic evaluation taken off the clock."""
     jax.config.update("jax_enable_compilation_cache", False)
-    data, rows, steps = _data(), [], iter(range(OUR_STEPS[0], marks[-1] + 1, OUR_STEPS[0]))
+    data, rows, looks = _data(), [], itertools.count(OUR_STEPS[0], OUR_STEPS[0])
     began = time.process_time()
 
     def look(policies: Any, *_: Any, **__: Any) -> Any:
         nonlocal began
-        if (step := next(steps)) in marks:
+        if (step := next(looks)) in marks:
             seconds = time.process_time() - began
             result = dtjax.evaluate(policies, data.task, EPISODES, progress=False)
             rows.append({"seconds": seconds, "steps": step, "returns": result.returns[0]})
             began = time.process_time() - seconds
+        if step == marks[-1]:
+            raise InterruptedError
         return mock.Mock(returns=np.zeros((1, 1)))
 
-    with mock.patch("dtjax.training.api.evaluate", look):
-        options = {"steps": marks[-1], "eval_every": OUR_STEPS[0], "progress": False}
+    with mock.patch("dtjax.training.api.evaluate", look), contextlib.suppress(InterruptedError):
+        options = {"steps": steps, "eval_every": OUR_STEPS[0], "progress": False}
         dtjax.train(dtjax.DT(), data, seeds=[seed], **options)
     return rows
 
 
-def _dtjax(*runs: tuple[int, ...]) -> Row:
-    points = []
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
-        for marks in runs:
-            by_seed = pool.map(functools.partial(_run, marks=marks), SEEDS)
+def _dtjax(runs: dict[int, tuple[int, ...]]) -> Row:
+    """`runs` gives the marks for each length of run."""
+    points, spawn = [], multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
+        for steps, marks in runs.items():
+            by_seed = pool.map(functools.partial(_run, steps=steps, marks=marks), OUR_SEEDS)
             points += map(_point, zip(*by_seed, strict=True))
     return {"settings": vars(dtjax.DT()), "points": points}
 
@@ -102,7 +105,9 @@ def _peers() -> Iterator[list[Any]]:
         )
         command = [peer_python(), HERE / "d3rlpy_learning.py", file.name, str(EPISODES)]
         pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        yield [stack.enter_context(subprocess.Popen([*command, str(s)], **pipes)) for s in SEEDS]
+        yield [
+            stack.enter_context(subprocess.Popen([*command, str(s)], **pipes)) for s in PEER_SEEDS
+        ]
 
 
 def _d3rlpy() -> Row:
@@ -123,14 +128,14 @@ def _d3rlpy() -> Row:
 
 LEARNERS: dict[str, Callable[[], Row]] = {
     "d3rlpy": _d3rlpy,
-    "dtjax, during a default run": lambda: _dtjax(OUR_STEPS),
-    "dtjax, finished short runs": lambda: _dtjax(*zip(RUN_LENGTHS)),
+    "dtjax, during a default run": lambda: _dtjax({dtjax.DT.steps: OUR_STEPS}),
+    "dtjax, finished short runs": lambda: _dtjax({n: (n,) for n in RUN_LENGTHS}),
 }
 
 
 if __name__ == "__main__":
     if hardware.cores() > 1:
         raise SystemExit("Pin this to one core, as with taskset -c 0.")
-    shared = {"episodes": EPISODES, "seeds": SEEDS, "replica": is_replica("hopper-medium")}
+    shared = {"episodes": EPISODES, "replica": is_replica("hopper-medium")}
     for name in sys.argv[1:] or LEARNERS:
         record.once("time-to-score", name, lambda name=name: LEARNERS[name]() | shared)

@@ -8,7 +8,6 @@ from experiments.record import read
 from experiments.tables.cells import Rows, number, parts
 
 
-
 def peers(limit: int | None = None) -> Rows:
     yield ["Work", "Best peer, ms", "dtjax, ms", "Ratio"]
     for name, row in list(read("peers").items())[:limit]:
@@ -102,7 +101,14 @@ def cold_start() -> Rows:
 def time_to_score() -> Rows:
     curves = {name: row["points"] for name, row in read("time-to-score").items()}
     arrival = {name: _first_to_arrive(points) for name, points in curves.items()}
-    yield ["DT", f"First {WANTED_SCORE} or more, s", "Updates", "Score there", "Ratio", "Last point"]
+    yield [
+        "DT",
+        f"First {WANTED_SCORE} or more, s",
+        "Updates",
+        "Score there",
+        "Ratio",
+        "Last point",
+    ]
     for name, point in arrival.items():
         last = curves[name][-1]
         yield [

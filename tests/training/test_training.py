@@ -105,10 +105,11 @@ def test_streaming_gives_the_same_updates(data):
 
 
 @pytest.mark.optimised
-def test_a_brief_run_is_compiled_differently_but_makes_the_same_updates(data, monkeypatch):
+@pytest.mark.parametrize("stream", [False, True])
+def test_changing_to_the_tuned_program_changes_no_update(data, monkeypatch, stream):
     brief = losses(DT, data)[1]
-    monkeypatch.setattr("dtjax.training.engine._BRIEF_STEPS", 0)
-    np.testing.assert_allclose(losses(DT, data)[1], brief, rtol=1e-4)
+    monkeypatch.setattr("dtjax.training.engine.BRIEF_STEPS", 7)
+    np.testing.assert_allclose(losses(DT, data, stream=stream)[1], brief, rtol=1e-4)
 
 
 def test_only_kernels_decay():
