@@ -24,6 +24,7 @@ import numpy as np
 
 import dtjax
 from dtjax.bench import measure
+from dtjax.bench.machine import device_name
 from dtjax.envs.catalog import d4rl_task, make
 from experiments import record
 
@@ -189,7 +190,7 @@ def main(patterns: list[str]) -> None:
             }
             record.write(
                 "peers",
-                name,
+                f"{name}/{device_name()}",
                 result | {"peers": medians, "settings": case.settings, "versions": versions},
             )
 

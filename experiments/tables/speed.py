@@ -9,14 +9,16 @@ from experiments.tables.cells import Rows, number, parts
 
 
 def peers(limit: int | None = None) -> Rows:
-    yield ["Work", "Best peer, ms", "dtjax, ms", "Ratio"]
-    for name, row in list(read("peers").items())[:limit]:
-        yield [
-            name,
-            number(row["peer_ms"]),
-            number(row["dtjax_ms"]),
-            f"**{number(row['ratio'])}x**",
-        ]
+    found = read("peers")
+    works, devices = map(dict.fromkeys, zip(*(key.split("/") for key in found), strict=True))
+    yield ["Work: ratio (best peer's ms, dtjax's ms)", *devices]
+    for work in list(works)[:limit]:
+        rows = (found.get(f"{work}/{device}") for device in devices)
+        yield [work, *(_ratio(row) if row else "" for row in rows)]
+
+
+def _ratio(row: dict[str, Any]) -> str:
+    return f"**{number(row['ratio'])}x** ({number(row['peer_ms'])}, {number(row['dtjax_ms'])})"
 
 
 def headline_speed() -> Rows:
@@ -100,26 +102,19 @@ def cold_start() -> Rows:
 
 def time_to_score() -> Rows:
     curves = {name: row["points"] for name, row in read("time-to-score").items()}
-    arrival = {name: _first_to_arrive(points) for name, points in curves.items()}
-    yield [
-        "DT",
-        f"First {WANTED_SCORE} or more, s",
-        "Updates",
-        "Score there",
-        "Ratio",
-        "Last point",
-    ]
-    for name, point in arrival.items():
-        last = curves[name][-1]
-        yield [
-            name,
-            number(point["seconds"]),
-            number(point["steps"]),
-            Estimate(*point["score"]),
-            f"**{number(arrival['d3rlpy']['seconds'] / point['seconds'])}x**" * (name != "d3rlpy"),
-            f"{Estimate(*last['score'])} at {number(last['seconds'])} s",
-        ]
+    peer = _arrival(curves["d3rlpy"]) or curves["d3rlpy"][-1]
+    yield ["DT", f"First point at {WANTED_SCORE} or more", "Ratio", "Last point"]
+    for name, points in curves.items():
+        first = _arrival(points)
+        ratio = f"**{number(peer['seconds'] / first['seconds'])}x**" if first else ""
+        yield [name, _told(first) if first else "none", ratio, _told(points[-1])]
 
 
-def _first_to_arrive(points: list[dict[str, Any]]) -> dict[str, Any]:
-    return next((point for point in points if point["score"][0] >= WANTED_SCORE), points[-1])
+def _arrival(points: list[dict[str, Any]]) -> dict[str, Any] | None:
+    return next((point for point in points if point["score"][0] >= WANTED_SCORE), None)
+
+
+def _told(point: dict[str, Any]) -> str:
+    return (
+        f"{number(point['seconds'])} s, {point['steps']:,.0f} updates: {Estimate(*point['score'])}"
+    )
