@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import jax
@@ -41,6 +42,13 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@functools.cache
+def cpu_description() -> str:
+    """Its name and instruction sets, on Linux."""
+    info = Path("/proc/cpuinfo")
+    return info.read_text() if info.exists() else ""
+
+
 def host_memory() -> int:
     return int(psutil.virtual_memory().total)
 
@@ -54,8 +62,12 @@ def side_by_side(working_bytes: int) -> int:
 
     This never depends on the number of episodes, so neither does any episode's rounding.
     """
-    budget, most = (_CPU_CACHE_BYTES, 32) if on_cpu() else (device_memory() // 8, 256)
-    return max(1, min(budget // working_bytes, most))
+    if not on_cpu():
+        return max(1, min(device_memory() // 8 // working_bytes, 256))
+    # Rows left over from a product's last whole tile are rounded differently from the others.
+    whole_tiles = 32 if "avx512f" in cpu_description() else 24
+    fits = _CPU_CACHE_BYTES // working_bytes
+    return whole_tiles if fits >= 12 else max(1, fits)
 
 
 def product_parts(multiplications: int) -> int:

@@ -5,7 +5,6 @@ import math
 import platform
 import re
 import time
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -19,8 +18,7 @@ from dtjax.io.runs import versions
 def device_name() -> str:
     if not hardware.on_cpu():
         return f"{jax.local_device_count()} x {jax.devices()[0].device_kind}"
-    info = Path("/proc/cpuinfo")
-    text = info.read_text() if info.exists() else ""
+    text = hardware.cpu_description()
     model = re.search(r"model name\s*: (.*)", text)
     name = model[1] if model else platform.processor() or platform.machine()
     # Virtual machines give many generations of a processor one name.

@@ -35,7 +35,7 @@ def _time_to_score() -> Figure:
 def draw(folder: Path) -> None:
     searches = {"TT on the hopper-medium replica": _rows("hopper-medium", "tt", "")}
     targets = {
-        f"DT on the {data} replica": (
+        f"{data} replica": (
             _rows(data, "dt", "--target-return"),
             read("checks")["replicas"][data]["return_range"],
         )

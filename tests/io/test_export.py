@@ -57,12 +57,10 @@ def test_exports_serve_many_environments_and_refuse_damage(agents, tmp_path):
 
 
 def test_an_export_that_disagrees_is_not_kept(agents, tmp_path):
-    signs = iter(
-        [1, 1, -1, -1]
-    )  # a search traces its score twice, so the export gets the first two
+    wanted = iter([-2, 2, -0.7, 0.7])  # another action each time that it is traced
 
     def impure(proposal):
-        return proposal._replace(reward=next(signs) * 100 * proposal.action[..., 0])
+        return proposal._replace(reward=-100 * abs(proposal.action[..., 0] - next(wanted)))
 
     with pytest.raises(dtjax.DtjaxError, match="differ from the live policy"):
         dtjax.export(policy_of(agents["step"], score=impure), tmp_path / "policy")
