@@ -135,8 +135,15 @@ def corridor(episodes=150):
 def test_a_goal_task_is_solved_and_a_timeout_teaches_no_ending():
     data = corridor()
     agent = dtjax.train(TINY["step"].replace(steps=800, batch_size=16, learning_rate=1e-2), data)
-    actor = dtjax.Actor(agent.policy(), num_envs=20)
-    for cell in range(4):  # the shortest way, under the default search
+    actor, cells = dtjax.Actor(agent.policy(), num_envs=20), np.zeros(20, int)
+    for _ in range(10):  # the default search arrives in time
+        moves = actor.act(np.minimum(cells, 3))
+        cells = np.where(cells == 4, 4, np.maximum(0, cells + 2 * moves - 1))
+    assert (cells == 4).all()
+
+    # A detour must cost more than the model errs for the shortest way to be certain.
+    actor = dtjax.Actor(agent.policy(discount=0.9), num_envs=20)
+    for cell in range(4):
         assert (actor.act(np.full(20, cell)) == 1).all()
 
     stay = dtjax.imagine(agent, {"observations": [0]}, actions=[0] * 15, samples=1, temperature=0)
