@@ -26,7 +26,7 @@ class Train:
     start_from: Path | None = None  # a run whose weights, scaling and settings to begin with
     eval_every: int = 0  # steps between evaluations; 0 for none
     eval_episodes: int = 10
-    log_every: int = 0  # steps between rows of metrics; 0 for up to fifty rows
+    log_every: int = 0  # steps between rows of metrics; 0 for about fifty rows, at least 10 apart
     checkpoint_seconds: float = 60
     tensorboard: bool = False
     stream: bool | None = None  # keep the data on the host; by default only if it must be

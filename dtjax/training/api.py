@@ -60,7 +60,7 @@ def train(
             the agent's updates.
         start_from: A run or agent whose weights and scaling to begin with.
         eval_every: Steps between evaluations of `eval_episodes` episodes; 0 for none.
-        log_every: Steps between rows of metrics; 0 for up to fifty rows.
+        log_every: Steps between rows of metrics; 0 for about fifty rows, at least 10 apart.
         stream: Keep the data on the host. By default, only if the device is too small.
         callback: Receives each row of metrics.
     """
