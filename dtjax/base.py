@@ -45,8 +45,8 @@ class Learner(Protocol):
     def sample(self, key: Key, data: Tree, size: int) -> Tree:
         """A batch: every leaf has `size` rows."""
 
-    def loss(self, params: Params, batch: Tree, key: Key | None) -> tuple[Array, Metrics]:
-        """A mean over rows, so that batches can be split. No key means no dropout or noise."""
+    def loss(self, params: Params, batch: Tree, keys: Key | None) -> tuple[Array, Metrics]:
+        """A mean over rows, each with its own key. No keys mean no dropout or noise."""
 
     def refresh(self, params: Params) -> Params:
         """Runs after each update, to move the held weights."""

@@ -1,5 +1,6 @@
 """What depends on the device: compiler options, memory, and how much work to run side by side."""
 
+import contextlib
 import functools
 import math
 import os
@@ -29,6 +30,13 @@ _CPU_OPTIONS: dict[Kind, dict[str, Any]] = {
     "brief": _WIDE_VECTORS | _QUICK_EMITTERS | {"xla_llvm_disable_expensive_passes": True},
     "once": _QUICK_EMITTERS | {"xla_backend_optimization_level": 0},
 }
+_WEEK = 7 * 24 * 3600
+_DEVICE_PER_CORE = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # the other cores have their own work
+    # XLA kills a process whose devices wait 40 s for each other, as on a busy or paused machine.
+    "xla_cpu_collective_call_warn_stuck_seconds": _WEEK,
+    "xla_cpu_collective_call_terminate_timeout_seconds": _WEEK,
+}
 _CPU_CACHE_BYTES = 2 << 20
 _ONE_THREAD = 1 << 20  # multiplications; Eigen shares a larger product among its threads
 _POLL_SECONDS = 5e-4
@@ -40,6 +48,24 @@ def on_cpu() -> bool:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def cores_as_devices(count: int) -> list[Any]:
+    """CPU devices of a client of our own, so that the user's JAX keeps its one device."""
+    if count > 1:
+        # jaxlib does not promise to keep this function, and it only affects speed.
+        with contextlib.suppress(ImportError, TypeError):
+            from jaxlib.xla_client import make_cpu_client
+
+            client: Any = make_cpu_client(num_devices=count)
+            return list(client.devices())
+    return jax.devices()
+
+
+def mean_over_devices(value: Any) -> Any:
+    """Among those that share the rows of a batch. Elsewhere it changes nothing."""
+    return jax.lax.pmean(value, jax.sharding.get_abstract_mesh().manual_axes)
 
 
 @functools.cache
@@ -100,10 +126,13 @@ def _understood(option: str, value: Any) -> bool:
     return True
 
 
-def compiler_options(kind: Kind) -> dict[str, Any]:
-    return dict(item for item in _CPU_OPTIONS[kind].items() if on_cpu() and _understood(*item))
+def compiler_options(kind: Kind, per_core: bool = False) -> dict[str, Any]:
+    wanted = _CPU_OPTIONS[kind] | (_DEVICE_PER_CORE if per_core else {})
+    return dict(item for item in wanted.items() if on_cpu() and _understood(*item))
 
 
-def jit(function: Callable[..., Any], kind: Kind = "large", **options: Any) -> Any:
-    """`jax.jit` for a whole program, tuned for the device."""
-    return jax.jit(function, compiler_options=compiler_options(kind), **options)
+def jit(
+    function: Callable[..., Any], kind: Kind = "large", per_core: bool = False, **options: Any
+) -> Any:
+    """`jax.jit` for a whole program, tuned for the device. `per_core`: several cores run it."""
+    return jax.jit(function, compiler_options=compiler_options(kind, per_core), **options)

@@ -28,6 +28,7 @@ from dtjax.data.scaling import Scaling
 from dtjax.data.trajectories import Trajectories
 from dtjax.data.windows import Split, Steps, as_steps
 from dtjax.errors import DtjaxError
+from dtjax.hardware import mean_over_devices
 from dtjax.nn.layers import MLP
 from dtjax.settings import Critic
 
@@ -105,13 +106,13 @@ class CriticLearner(BaseLearner):
             *pair(row), backup(self.config.short_backup), backup(self.config.long_backup), known > 0
         )
 
-    def loss(self, params: Params, batch: Batch, key: Key | None) -> tuple[Array, Metrics]:
+    def loss(self, params: Params, batch: Batch, keys: Key | None) -> tuple[Array, Metrics]:
         def errors(name: str, backup: Backup, worth: Array) -> Array:
             predicted = self.q(params.trained, name, batch.state, batch.action)
             return batch.usable * (backup.earned + backup.weight * worth - predicted)
 
         far = self.q(params.held, "supported", batch.long.state, batch.long.action)
-        near = self._onward_worth(params.held, batch.short, key)
+        near = self._onward_worth(params.held, batch.short, keys)
         own = relaxed_action(self.outputs(params.trained, batch.state), self.profile.action_space)
         long_errors = errors("supported", batch.long, far)
         short_errors = jnp.stack([errors(name, batch.short, near) for name in _TWINS])
@@ -125,7 +126,7 @@ class CriticLearner(BaseLearner):
     def shortfall(self, weights: Tree, state: Array, action: Array) -> Array:
         """A loss that falls as Q rises, on the scale of a mean squared action error."""
         q = self.q(weights, "improved", state, action)
-        size = jax.lax.stop_gradient(jnp.abs(q).mean() + 1e-6)
+        size = mean_over_devices(jax.lax.stop_gradient(jnp.abs(q).mean())) + 1e-6
         return -q.mean() / size / (self.config.cloning * action.shape[-1])
 
     def refresh(self, params: Params) -> Params:
@@ -151,12 +152,12 @@ class CriticLearner(BaseLearner):
         outputs = self._network("policy").apply({"params": weights["policy"]}, state)
         return outputs if self.profile.action_space.discrete else jnp.tanh(outputs)
 
-    def _onward_worth(self, target: Tree, backup: Backup, key: Key | None) -> Array:
+    def _onward_worth(self, target: Tree, backup: Backup, keys: Key | None) -> Array:
         space = self.profile.action_space
         action = relaxed_action(self.outputs(target, backup.state), space)
-        if key is not None and not space.discrete:  # so that a narrow peak of Q is worth little
-            noise = jnp.clip(0.2 * jax.random.normal(key, action.shape), -0.5, 0.5)
-            action = jnp.clip(action + noise, -1, 1)
+        if keys is not None and not space.discrete:  # so that a narrow peak of Q is worth little
+            noise = jax.vmap(lambda key: jax.random.normal(key, action.shape[1:]))(keys)
+            action = jnp.clip(action + jnp.clip(0.2 * noise, -0.5, 0.5), -1, 1)
         return jnp.minimum(*(self.q(target, name, backup.state, action) for name in _TWINS))
 
     def _inputs(self, name: str, state: Array, action: Array) -> Array:

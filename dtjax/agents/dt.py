@@ -63,14 +63,14 @@ class DTLearner(BaseLearner):
     def sample(self, key: Key, data: Split, size: int) -> Steps:
         return data.take(data.draw(key, size, self.config.context))
 
-    def predict(self, params: Params, batch: Steps, key: Key | None = None) -> Tree:
+    def predict(self, params: Params, batch: Steps, keys: Key | None = None) -> Tree:
         """The action outputs and the predicted return, in network units, at every step."""
         variables = {"params": params.trained}
-        return self.network.apply(variables, batch, key, method=self._forward_method)
+        return self.network.apply(variables, batch, keys, method=self._forward_method)
 
-    def loss(self, params: Params, batch: Steps, key: Key | None) -> tuple[Array, Metrics]:
+    def loss(self, params: Params, batch: Steps, keys: Key | None) -> tuple[Array, Metrics]:
         space = self.profile.action_space
-        outputs, predicted_return = self.predict(params, batch, key)
+        outputs, predicted_return = self.predict(params, batch, keys)
         logged = self.scaling.action(batch.action, space)
         if space.discrete:
             log_probs = jnp.concatenate(
@@ -105,10 +105,12 @@ class DTLearner(BaseLearner):
 
     @property
     def _forward_method(self) -> Tree:
-        def forward(network: DecisionNetwork, batch: Steps, key: Key | None) -> tuple[Array, Array]:
+        def forward(
+            network: DecisionNetwork, batch: Steps, keys: Key | None
+        ) -> tuple[Array, Array]:
             states = network.embed_states(self.scale_observation(batch.observation))
             actions = self.scaling.action(batch.action, self.profile.action_space)
-            dropout = Dropout(self.config.dropout, key)
+            dropout = Dropout(self.config.dropout, keys)
             returns = self.scale_return(batch.outcome)
             outputs = network(returns, states, actions, batch.timestep, dropout=dropout)
             if self.config.predicts_return:

@@ -147,9 +147,9 @@ class TTLearner(BaseLearner):
         value = self.only_used(outcome.value, -1)
         return Outcome(reward, value, outcome.ending)
 
-    def logits(self, params: Params, window: Window, key: Key | None = None) -> Logits:
+    def logits(self, params: Params, window: Window, keys: Key | None = None) -> Logits:
         """The training forward pass."""
-        dropout = Dropout(self.config.dropout, key)
+        dropout = Dropout(self.config.dropout, keys)
         raw: Tree = self.network.apply({"params": params.trained}, window, dropout)
         slots = np.arange(len(raw.state) + len(raw.action))[:, None, None]
         return Logits(
@@ -158,8 +158,8 @@ class TTLearner(BaseLearner):
             self.only_used_outcome(raw.outcome),
         )
 
-    def log_probs(self, params: Params, batch: Batch, key: Key | None = None) -> LogProbs:
-        logits = self.logits(params, batch.window, key)
+    def log_probs(self, params: Params, batch: Batch, keys: Key | None = None) -> LogProbs:
+        logits = self.logits(params, batch.window, keys)
         tokens, states = jnp.moveaxis(batch.window.tokens, -1, 0), len(logits.state)
         state = log_prob(logits.state, tokens[:states, :, 1:]).sum(axis=0)
         return LogProbs(
@@ -170,8 +170,8 @@ class TTLearner(BaseLearner):
             -optax.sigmoid_binary_cross_entropy(logits.outcome.ending, batch.terminal),
         )
 
-    def loss(self, params: Params, batch: Batch, key: Key | None) -> tuple[Array, Metrics]:
-        parts = LogProbs(*(-part.mean() for part in self.log_probs(params, batch, key)))
+    def loss(self, params: Params, batch: Batch, keys: Key | None) -> tuple[Array, Metrics]:
+        parts = LogProbs(*(-part.mean() for part in self.log_probs(params, batch, keys)))
         total = sum(parts) + (self.config.action_weight - 1) * parts.action
         metrics = {f"{name}_loss": part for name, part in parts._asdict().items()}
         return total / (batch.window.tokens.shape[-1] + 2), metrics

@@ -57,12 +57,12 @@ def _latency(seconds: Any) -> Row:
     }
 
 
-def _cost(traced: Any, seconds: float) -> Row:
+def _cost(traced: Any, seconds: float, cores: int = 1) -> Row:
     """The peak memory is XLA's own plan for the program: inputs, outputs and scratch."""
     used = traced.lower().compile().memory_analysis()
     peak = used.temp_size_in_bytes + used.argument_size_in_bytes + used.output_size_in_bytes
     share = matrix_flops(traced.jaxpr.jaxpr) / seconds / 1e9 / matrix_gflops()
-    return {"peak_mb": peak / 1e6, "matrix_share": share}
+    return {"peak_mb": cores * peak / 1e6, "matrix_share": cores * share}
 
 
 def acting(policy: Any, batch: int = 1, budget: float = 1.0) -> Row:
@@ -97,7 +97,7 @@ def training(config: Any, data: Trajectories, seeds: int = 1, budget: float = 1.
     median = float(np.median(seconds[1:]))
     row = {"batch": config.batch_size, "seeds": seeds, **_latency(seconds[1:])}
     row["steps_seen_per_s"] = seeds * config.batch_size * config.context / median
-    return row | {"compile_s": seconds[0] - median} | _cost(traced, median)
+    return row | {"compile_s": seconds[0] - median} | _cost(traced, median, engine.sharing.cores)
 
 
 def evaluation(policy: Policy, env: Any, episodes: int, **options: Any) -> Row:

@@ -21,22 +21,24 @@ def _mix(bits: Array) -> Array:
 
 
 class Dropout:
-    """Dropout for one forward pass; without a key it does nothing.
+    """Dropout for one forward pass, with a key per row. Without keys it does nothing.
 
     Masks are hashes of each element's index. They fuse into the neighbouring arithmetic, where
     drawing from JAX's generator would take a fifth of a CPU training step.
     """
 
-    def __init__(self, rate: float = 0.0, key: Key | None = None) -> None:
-        self._rate = rate
-        self._seed = jax.random.bits(key, dtype=jnp.uint32) if rate and key is not None else None
+    def __init__(self, rate: float = 0.0, keys: Key | None = None) -> None:
+        self._rate, self._seeds = rate, None
+        if rate and keys is not None:
+            self._seeds = jax.vmap(lambda key: jax.random.bits(key, dtype=jnp.uint32))(keys)
 
-    def __call__(self, x: Array) -> Array:
-        if self._seed is None:
+    def __call__(self, x: Float[Array, "B ..."]) -> Array:
+        if self._seeds is None:
             return x
-        self._seed = _mix(self._seed + np.uint32(1))
-        index = jax.lax.iota(jnp.uint32, x.size).reshape(x.shape)
-        keep = _mix(index + self._seed) >= np.uint32(self._rate * 2**32)
+        self._seeds = _mix(self._seeds + np.uint32(1))
+        index = jax.lax.iota(jnp.uint32, x.size // len(x)).reshape(x.shape[1:])
+        seeds = jnp.expand_dims(self._seeds, range(1, x.ndim))
+        keep = _mix(index + seeds) >= np.uint32(self._rate * 2**32)
         return jnp.where(keep, x * (1 / (1 - self._rate)), 0)
 
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array
 
 from dtjax import hardware
 from dtjax.base import Metrics, Params, Tree
 from dtjax.data.trajectories import Trajectories
 from dtjax.data.windows import Split, held_out_episodes, take
+from dtjax.training.sharing import Sharing
 from dtjax.training.update import TrainState, Update
 
 _STREAMED_BYTES = 64 << 20  # of batches per transfer
@@ -20,6 +21,15 @@ _HELD_OUT_BATCHES = 4
 BRIEF_STEPS = 5000  # the first updates use a program that compiles sooner
 
 
+def _on_each_device(function: Any) -> Any:
+    @functools.wraps(function)
+    def shared(update: Update, *arguments: Tree) -> Tree:
+        return update.sharing.on_each_device(functools.partial(function, update))(*arguments)
+
+    return shared
+
+
+@_on_each_device
 def _resident(
     update: Update, learner: Any, state: TrainState, data: Split, seeds: Array, span: Array
 ) -> TrainState:
@@ -30,6 +40,7 @@ def _resident(
     return jax.lax.fori_loop(span[0], span[1], step, state)
 
 
+@_on_each_device
 def _streamed(
     update: Update, learner: Any, state: TrainState, batches: Tree, seeds: Array, span: Array
 ) -> TrainState:
@@ -43,14 +54,17 @@ def _sample_many(update: Update, learner: Any, data: Split, seeds: Array, steps:
     return jax.lax.map(lambda step: update.sample(learner, data, seeds, step), steps)
 
 
+@_on_each_device
 def _measure_many(update: Update, learner: Any, params: Params, batches: Tree) -> Metrics:
     metrics = jax.lax.map(lambda batch: update.measure(learner, params, batch), batches)
     return jax.tree.map(lambda values: values.mean(axis=0), metrics)
 
 
 @functools.cache
-def _compiled(function: Any, kind: hardware.Kind, donate: tuple[int, ...] = ()) -> Any:
-    return hardware.jit(function, kind, static_argnums=0, donate_argnums=donate)
+def _compiled(
+    function: Any, kind: hardware.Kind, per_core: bool = False, donate: tuple[int, ...] = ()
+) -> Any:
+    return hardware.jit(function, kind, per_core, static_argnums=0, donate_argnums=donate)
 
 
 class Engine:
@@ -59,20 +73,21 @@ class Engine:
     def __init__(
         self, learner: Any, data: Trajectories, seeds: tuple[int, ...], stream: bool | None = None
     ) -> None:
-        settings, mesh = learner.config, Mesh(jax.devices(), ("batch",))
+        settings = learner.config
+        self.sharing = sharing = Sharing.of(settings.batch_size, learner.row_size)
         # The step count is traced, so that runs of different lengths share a compiled program.
         self._total = settings.steps
         self._tuning: Future[Any] | None = None
         learner = type(learner)(settings.replace(steps=1), learner.profile, learner.statistics)
-        self._update = Update(learner.config, mesh)
-        self._everywhere = NamedSharding(mesh, PartitionSpec())
+        self._update = Update(learner.config, sharing)
+        self._everywhere = NamedSharding(sharing.mesh, PartitionSpec())
         steps = learner.steps(data)
         size = sum(leaf.nbytes for leaf in jax.tree.leaves(steps))
         if stream is None:
             stream = not hardware.on_cpu() and size > hardware.device_memory() // 2
         self.streams = stream
         host = functools.partial(jax.device_put, device=jax.local_devices(backend="cpu")[0])
-        to_sampler = host if stream else self.place
+        to_sampler = host if stream else self._place_unchanging
         held = np.isin(
             np.arange(data.episodes), held_out_episodes(data.episodes, settings.held_out)
         )
@@ -99,13 +114,19 @@ class Engine:
             tree,
         )
 
+    def _place_unchanging(self, tree: Tree) -> Tree:
+        """Cores read one copy, provided that it lies in memory as JAX would have put it."""
+        if self.sharing.cores > 1:
+            tree = jax.tree.map(np.asarray, jax.device_put(tree))
+        return self.place(tree)
+
     def init(self, held: Tree = None) -> TrainState:
         """A fresh state on the host. `held` replaces the learner's own held weights."""
         learner, seeds = self._sampler
         initialise = _compiled(Update.first_params, "once")
         params = jax.device_get(initialise(self._update, learner, self._data, seeds))
         params = params if held is None else params._replace(held=held)
-        metrics = jax.eval_shape(self._update.measure, self._learner, params, self._batch)
+        metrics = jax.eval_shape(Update(learner.config).measure, self._learner, params, self._batch)
         return self._update.first_state(params, metrics)
 
     def advance(self, state: TrainState, start: int, stop: int) -> TrainState:
@@ -133,13 +154,14 @@ class Engine:
         return self._program("large").trace(self._update, *arguments)
 
     def _program(self, kind: hardware.Kind) -> Any:
-        return _compiled(_streamed if self.streams else _resident, kind, (2,))
+        function = _streamed if self.streams else _resident
+        return _compiled(function, kind, self.sharing.cores > 1, (2,))
 
     def held_out_metrics(self, state: TrainState) -> dict[str, np.ndarray]:
         if self._held_out is None:
             return {}
         params = state.params._replace(trained=self.place(state.model()))
-        measure = _compiled(_measure_many, "once")
+        measure = _compiled(_measure_many, "once", self.sharing.cores > 1)
         return dict(jax.device_get(measure(self._update, self._learner, params, self._held_out)))
 
     def _batches(self, data: Split, first: int, count: int, kind: hardware.Kind) -> Tree:

@@ -13,15 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
-from dtjax import hardware
 from dtjax.base import Key, Learner, Metrics, Params, Tree
 from dtjax.data.windows import take
 from dtjax.settings import Training
-
-_CPU_ACTIVATIONS = 1 << 17  # per layer and pass; more spill out of a core's cache
+from dtjax.training.sharing import Sharing
 
 
 class TrainState(NamedTuple):
@@ -83,7 +80,7 @@ class Update:
     """Methods take and return arrays with a leading axis over seeds."""
 
     settings: Training
-    mesh: Mesh | None = None  # with one axis, over which each batch is split
+    sharing: Sharing = dataclasses.field(default_factory=Sharing)
 
     @property
     def _optimiser(self) -> optax.GradientTransformation:
@@ -111,9 +108,7 @@ class Update:
         """The loss and its parts, without dropout."""
 
         def one(params: Params, batch: Tree) -> Metrics:
-            return self._averaged(
-                lambda rows, _: _named(*learner.loss(params, rows, None)), learner, batch
-            )
+            return self.sharing.mean(lambda rows: _named(*learner.loss(params, rows, None)), batch)
 
         return over_seeds(one, params, batch)
 
@@ -127,15 +122,15 @@ class Update:
         total: Array,
     ) -> TrainState:
         def one(state: TrainState, batch: Tree, seed: Array) -> TrainState:
-            def gradient(rows: Tree, part: Array) -> Tree:
-                key = jax.random.fold_in(_keys(seed, step)[1], part)
+            def gradient(part: tuple[Tree, Key]) -> Tree:
                 (loss, metrics), gradients = jax.value_and_grad(
-                    lambda trained: learner.loss(state.params._replace(trained=trained), rows, key),
+                    lambda trained: learner.loss(state.params._replace(trained=trained), *part),
                     has_aux=True,
                 )(state.params.trained)
                 return gradients, _named(loss, metrics)
 
-            gradients, metrics = self._averaged(gradient, learner, batch)
+            keys = jax.random.split(_keys(seed, step)[1], self.settings.batch_size)
+            gradients, metrics = self.sharing.mean(gradient, (batch, keys))
             # On one vector, the rest is a few kernels to compile instead of a few per array.
             weights, unravel = ravel_pytree(state.params.trained)
             direction, optimiser = self._optimiser.update(_flat(gradients), state.optimiser)
@@ -148,35 +143,6 @@ class Update:
             return TrainState(params, average, optimiser, sums)
 
         return over_seeds(one, state, batch, seeds)
-
-    def _averaged(
-        self, function: Callable[[Tree, Array], Tree], learner: Learner, batch: Tree
-    ) -> Tree:
-        """The mean of `function` over parts of the batch that suit the device."""
-        size = self.settings.batch_size
-        budget = _CPU_ACTIVATIONS if hardware.on_cpu() else hardware.device_memory() // 1024
-        most = max(1, min(size, budget // learner.row_size))
-        parts = size // max(rows for rows in range(1, most + 1) if size % rows == 0)
-
-        def spread(rows: Tree, part: Array) -> Tree:
-            if self.mesh is not None and self.mesh.size > 1:
-                sharding = NamedSharding(self.mesh, PartitionSpec(*self.mesh.axis_names))
-                rows = jax.lax.with_sharding_constraint(rows, sharding)
-            return function(rows, part)
-
-        if parts == 1:
-            return spread(batch, jnp.int32(0))
-        batch = jax.tree.map(
-            lambda rows: rows.reshape(parts, size // parts, *rows.shape[1:]), batch
-        )
-        spread = jax.jit(spread)  # so that it is traced once for its shapes and its use
-        shapes = jax.eval_shape(spread, take(batch, 0), jnp.int32(0))
-        total, _ = jax.lax.scan(
-            lambda sums, part: (jax.tree.map(jnp.add, sums, spread(*part)), None),
-            jax.tree.map(jnp.zeros_like, shapes),
-            (batch, jnp.arange(parts)),
-        )
-        return jax.tree.map(lambda summed: summed / parts, total)
 
 
 def _named(loss: Array, metrics: Metrics) -> Metrics:

@@ -12,7 +12,7 @@ from dtjax.settings import DT
 
 def test_hashed_dropout_is_unbiased_and_independent():
     ones = jnp.ones((400, 512))
-    first, other = Dropout(0.1, jax.random.key(0)), Dropout(0.1, jax.random.key(1))
+    first, other = (Dropout(0.1, jax.random.split(jax.random.key(seed), 400)) for seed in (0, 1))
     masks = np.array([first(ones), first(ones), other(ones)])
     np.testing.assert_allclose(masks.mean(axis=(1, 2)), 1, atol=0.005)
     np.testing.assert_allclose((masks == 0).mean(axis=(1, 2)), 0.1, atol=0.005)

@@ -21,12 +21,10 @@ DT = TINY["dt"]
 class Slope:
     """A loss with a constant gradient, under which Adam moves by exactly the learning rate."""
 
-    row_size = 1
-
     def init(self, key, data):
         return Params({"weight": jnp.zeros(())})
 
-    def loss(self, params, batch, key):
+    def loss(self, params, batch, keys):
         return 0.01 * params.trained["weight"], {}
 
     def refresh(self, params):
@@ -123,12 +121,6 @@ def test_only_kernels_decay():
     model = rule.apply(Idle(), state, jnp.zeros((1, 32)), seeds, 0, 60).model()
     np.testing.assert_allclose(model["bias"], 1)
     np.testing.assert_allclose(model["kernel"], 0.95)
-
-
-def test_splitting_a_batch_changes_no_update(data, monkeypatch):
-    whole = losses(DT, data)[1]
-    monkeypatch.setattr(update, "_CPU_ACTIVATIONS", 400)
-    np.testing.assert_allclose(losses(DT.replace(critic_weight=2.0), data)[1], whole, rtol=1e-4)
 
 
 def test_held_out_episodes_never_reach_the_weights(data, agents):
