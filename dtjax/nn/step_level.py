@@ -99,7 +99,8 @@ class StepLevel(TrajectoryNetwork):
 
     def feed(self, cursor: Cursor, slot: Array | int, token: Int[Array, "B C"]) -> Cursor:
         added = project(self.features[slot, token], self.head.token_kernel[slot])
-        return cursor._replace(hidden=cursor.hidden + added)
+        # The bound changes no number, but jax 0.10 compiles a bare sum to five times slower code.
+        return cursor._replace(hidden=jnp.maximum(cursor.hidden + added, np.finfo("f").min))
 
     def outcome(self, cursor: Cursor) -> Outcome:
         return self._outcome(cursor.hidden)

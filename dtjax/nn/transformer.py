@@ -12,6 +12,7 @@ from dtjax.nn.layers import NO_DROPOUT, Dense, Dropout, LayerNorm, feed_forward
 from dtjax.settings import Architecture
 
 EVERY = slice(None)
+_FEW_KEYS = 8  # up to here, products written as sums fuse and beat the library's
 _ACTIVATIONS = {"relu": nn.relu, "gelu": nn.gelu, "gelu_erf": lambda x: nn.gelu(x, False)}
 
 
@@ -45,8 +46,17 @@ def attend(queries: Array, cache: LayerCache, bias: Array, dropout: Dropout) -> 
         parts = [slice(index, index + 1) for index in range(count)]
         rows = [attend(queries[:, :, part], cache, bias[..., part, :], dropout) for part in parts]
         return jnp.concatenate(rows, axis=2)
-    scores = jnp.einsum("bhqd,bhdk->bhqk", queries * queries.shape[-1] ** -0.5, cache.keys) + bias
-    return jnp.einsum("bhqk,bhkd->bhqd", dropout(jax.nn.softmax(scores)), cache.values)
+    product = _row_product if count == 1 and bias.shape[-1] <= _FEW_KEYS else _product
+    scores = product(queries * queries.shape[-1] ** -0.5, cache.keys) + bias
+    return product(dropout(jax.nn.softmax(scores)), cache.values)
+
+
+def _product(rows: Array, matrix: Array) -> Array:
+    return jnp.einsum("bhqn,bhnm->bhqm", rows, matrix)
+
+
+def _row_product(row: Array, matrix: Array) -> Array:
+    return jnp.sum(row.mT * matrix, axis=-2, keepdims=True)
 
 
 def _attend_in_bands(

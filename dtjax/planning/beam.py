@@ -96,7 +96,7 @@ def _extend(path: UInt32[Array, " B"], action: Float[Array, "B C A"]) -> UInt32[
 def _repeated(path: UInt32[Array, " candidates"]) -> Bool[Array, " candidates"]:
     index = jnp.arange(len(path))
     if len(path) <= 512:  # comparing all pairs vectorises, and beats a sort up to here
-        return jnp.any((path[:, None] == path) & (index[:, None] < index), axis=0)
+        return jnp.any((path[:, None] == path) & (index[:, None] > index), axis=1)
     order = jnp.argsort(path, stable=True)
     same = (path[order] == jnp.roll(path[order], 1)) & (index > 0)
     return jnp.zeros(len(path), bool).at[order].set(same)
