@@ -37,7 +37,9 @@ _DEVICE_PER_CORE = {
     "xla_cpu_collective_call_warn_stuck_seconds": _WEEK,
     "xla_cpu_collective_call_terminate_timeout_seconds": _WEEK,
 }
+_MOST_CORES = 8  # as devices, each with a copy of the weights; large products use every core
 _CPU_CACHE_BYTES = 2 << 20
+_CORE_BYTES = 1 << 20  # of decisions; fewer are done before another core has woken
 _ONE_THREAD = 1 << 20  # multiplications; Eigen shares a larger product among its threads
 _POLL_SECONDS = 5e-4
 
@@ -50,9 +52,18 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def largest_divisor(number: int, at_most: int) -> int:
+    return max(d for d in range(1, max(1, min(number, at_most)) + 1) if number % d == 0)
+
+
+def divisible_cores() -> int:
+    """Among how many cores to divide rows. XLA spreads a small model's kernels over them poorly."""
+    return min(cores(), _MOST_CORES) if on_cpu() and jax.device_count() == 1 else 1
+
+
 @functools.cache
 def cores_as_devices(count: int) -> list[Any]:
-    """CPU devices of a client of our own, so that the user's JAX keeps its one device."""
+    """Of a client of our own, so that the user's JAX keeps its one device. None below two."""
     if count > 1:
         # jaxlib does not promise to keep this function, and it only affects speed.
         with contextlib.suppress(ImportError, TypeError):
@@ -60,7 +71,7 @@ def cores_as_devices(count: int) -> list[Any]:
 
             client: Any = make_cpu_client(num_devices=count)
             return list(client.devices())
-    return jax.devices()
+    return []
 
 
 def mean_over_devices(value: Any) -> Any:
@@ -94,6 +105,12 @@ def side_by_side(working_bytes: int) -> int:
     whole_tiles = 32 if "avx512f" in cpu_description() else 24
     fits = _CPU_CACHE_BYTES // working_bytes
     return whole_tiles if fits >= 12 else max(1, fits)
+
+
+def cores_for_episodes(count: int, working_bytes: int) -> list[Any]:
+    """Devices that each decide for an equal share of `count` episodes, if that is worthwhile."""
+    worthwhile = min(divisible_cores(), count * working_bytes // _CORE_BYTES)
+    return cores_as_devices(largest_divisor(count, worthwhile))
 
 
 def product_parts(multiplications: int) -> int:

@@ -18,9 +18,9 @@ ACTING: dict[str, tuple[Any, dict[str, int], tuple[int, ...]]] = {
     "Default TT, beam 32, horizon 5": (dtjax.TT(), NARROW, (1, 64)),
     "Default TT, beam 128, horizon 15": (dtjax.TT(), WIDE, (1, 64)),
     "Paper-size TT, beam 32, horizon 5": (dtjax.TT.paper(), NARROW, (1, 64)),
-    "Paper-size TT, beam 128, horizon 15": (dtjax.TT.paper(), WIDE, (1,)),
+    "Paper-size TT, beam 128, horizon 15": (dtjax.TT.paper(), WIDE, (1, 64)),
 }
-TOO_SLOW = {"Paper-size TT, beam 32, horizon 5 x 64/humanoid"}  # minutes for one call
+TOO_SLOW = {"Paper-size TT, beam 128, horizon 15 x 64/humanoid"}  # an hour for one call
 TRAINING = {
     "Default DT, update": dtjax.DT(),
     "Paper-size DT, update": dtjax.DT.paper(),

@@ -79,7 +79,7 @@ def acting(policy: Any, batch: int = 1, budget: float = 1.0) -> Row:
         drawn += (search.horizon - 1) * (policy.learner.slots - actions)
         row = {"beam_width": search.beam_width, "horizon": search.horizon, **row}
         row["tokens_per_s"] = batch * search.beam_width * drawn / median
-    return row | {"compile_s": max(first - median, 0)} | _cost(actor.trace(), median)
+    return row | {"compile_s": max(first - median, 0)} | _cost(actor.trace(), median, actor.cores)
 
 
 def training(config: Any, data: Trajectories, seeds: int = 1, budget: float = 1.0) -> Row:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from dtjax import hardware
 from dtjax.base import Policy
@@ -30,9 +31,14 @@ class Actor:
         self._seeds = episode_seeds(seed, 1 if num_envs is None else num_envs).reshape(self._batch)
         states, self._blank = blank(policy, self._batch)
         self._steps, self._info = self._blank.step, None
-        self._state = jax.device_put(states)
         # The weights are baked into the program: passing them would add a tenth to DT's latency.
         step = functools.partial(decide_many if self._batch else decide, jax.device_put(policy))
+        self.cores, place = 1, None
+        if devices := hardware.cores_for_episodes(num_envs or 1, policy.working_bytes):
+            mesh, rows = Mesh(devices, ("episodes",)), PartitionSpec("episodes")
+            step = jax.shard_map(step, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False)
+            self.cores, place = len(devices), NamedSharding(mesh, rows)
+        self._state = jax.device_put(states, place)
         self._step = hardware.jit(step, "small")
 
     @classmethod

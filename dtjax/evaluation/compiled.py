@@ -1,7 +1,9 @@
 """The driver for JAX environments: plan, act and replan for all episodes in one XLA program."""
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +13,7 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, ArrayLike, UInt32
 
 from dtjax import hardware
-from dtjax.base import Environment, Policy, Tree
+from dtjax.base import Environment, Key, Policy, Tree
 from dtjax.envs.adapters import environment_key
 from dtjax.envs.compatibility import into_space
 from dtjax.evaluation.step import Inputs, Outcomes, blank, decide_many
@@ -29,6 +31,13 @@ class _Slots(NamedTuple):
     earned: Array
 
 
+def _over_slots(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    """`vmap`, but a loop on a CPU, whose vector code rounds the last slots differently."""
+    if not hardware.on_cpu():
+        return jax.vmap(function)
+    return lambda *columns: jax.lax.map(lambda row: function(*row), columns)
+
+
 def rollout(
     policy: Policy, env: Environment, seeds: UInt32[ArrayLike, " E"], batch_size: int | None = None
 ) -> Outcomes:
@@ -37,11 +46,11 @@ def rollout(
     count, width = len(seeds), hardware.side_by_side(policy.working_bytes)
     live = min(batch_size or width, width)
 
-    def begin(episode: Array) -> Tree:
-        return jax.vmap(lambda seed: env.reset(environment_key(seed, 0)))(seeds[episode])
+    def keys(seed: Array, step: Array) -> Key:
+        return jax.vmap(environment_key)(seed, step)
 
-    def move(world: Tree, action: Array, seed: Array, step: Array) -> Tree:
-        return env.step(world, into_space(action, env.action_space), environment_key(seed, step))
+    def begin(episode: Array) -> Tree:
+        return _over_slots(env.reset)(keys(seeds[episode], 0 * episode))
 
     def advance(carry: tuple[_Slots, Array, Outcomes]) -> tuple[_Slots, Array, Outcomes]:
         slots, begun, outcomes = carry
@@ -49,7 +58,9 @@ def rollout(
         fields = policy.observation_space.leaves(slots.observation)
         inputs = Inputs(fields, slots.reward, seed, slots.step)
         action, memory, _ = decide_many(policy, slots.memory, inputs)
-        world, (observation, reward, terminated) = jax.vmap(move)(slots.world, action, seed, step)
+        action = jax.vmap(lambda row: into_space(row, env.action_space))(action)
+        world, moved = _over_slots(env.step)(slots.world, action, keys(seed, step))
+        observation, reward, terminated = moved
         earned = slots.earned + reward
         done = (terminated | (step >= env.max_steps)) & (slots.episode < count)
         row = jnp.where(done, slots.episode, count)
@@ -100,6 +111,14 @@ def run_compiled(
 ) -> Outcomes:
     """Outcomes of shape [policies, episodes]."""
     stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *policies)
-    padded = np.pad(seeds, (0, -len(seeds) % jax.local_device_count()), mode="edge")
-    outcomes = program(env, batch_size)(stacked, padded)
-    return Outcomes(*(np.asarray(column)[:, : len(seeds)] for column in outcomes))
+    # A batch costs the same however few of its slots are used, so a core needs a batch of its own.
+    running = min(batch_size or len(seeds), len(seeds))
+    batches = math.ceil(running / hardware.side_by_side(policies[0].working_bytes))
+    cores = min(hardware.divisible_cores(), batches)
+    padded = np.pad(seeds, (0, -len(seeds) % (cores * jax.local_device_count())), mode="edge")
+    shares = np.split(padded, cores)
+    # Threads run one and the same program, so that their number changes no rounding.
+    run = program(env, batch_size and batch_size // cores).lower(stacked, shares[0]).compile()
+    with ThreadPoolExecutor(cores) as pool:
+        outcomes = list(pool.map(lambda share: jax.device_get(run(stacked, share)), shares))
+    return Outcomes(*(np.hstack(column)[:, : len(seeds)] for column in zip(*outcomes, strict=True)))

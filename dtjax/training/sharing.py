@@ -13,15 +13,11 @@ from jaxtyping import Array
 from dtjax import hardware
 from dtjax.base import Tree
 from dtjax.data.windows import take
+from dtjax.hardware import largest_divisor
 
 _AXIS = "batch"
 _CPU_PART = 1 << 17  # activations per layer; more spill out of a core's cache
 _CPU_SHARE = 1 << 14  # fewer are not worth a core, which repeats the optimiser's work
-_MOST_CORES = 8  # each holds a copy of the weights; large products still use every core
-
-
-def _largest_divisor(number: int, at_most: int) -> int:
-    return max(d for d in range(1, max(1, min(number, at_most)) + 1) if number % d == 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,13 +30,11 @@ class Sharing:
 
     @staticmethod
     def of(rows: int, row_size: int) -> "Sharing":
-        devices = jax.devices()
-        if hardware.on_cpu() and len(devices) == 1:
-            worthwhile = min(hardware.cores(), _MOST_CORES, rows * row_size // _CPU_SHARE)
-            devices = hardware.cores_as_devices(_largest_divisor(rows, worthwhile))
-        shares = _largest_divisor(rows, len(devices))
+        worthwhile = min(hardware.divisible_cores(), rows * row_size // _CPU_SHARE)
+        devices = hardware.cores_as_devices(largest_divisor(rows, worthwhile)) or jax.devices()
+        shares = largest_divisor(rows, len(devices))
         budget = _CPU_PART if hardware.on_cpu() else hardware.device_memory() // 1024
-        parts = rows // shares // _largest_divisor(rows // shares, budget // row_size)
+        parts = rows // shares // largest_divisor(rows // shares, budget // row_size)
         return Sharing(Mesh(devices, (_AXIS,)), shares, parts)
 
     @property

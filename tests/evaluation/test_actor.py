@@ -1,8 +1,10 @@
+import chex
 import jax
 import numpy as np
 import pytest
 
 import dtjax
+from dtjax import hardware
 from dtjax.evaluation.step import blank, decide
 from tests.support import Compilations, play, policy_of
 
@@ -61,6 +63,22 @@ def test_each_of_many_environments_resets_on_its_own(agents, data):
             renewed.reset()
         expected = [kept.act(vectors[t], 1), renewed.act(vectors[t + 9], 2)]
         np.testing.assert_allclose(many.act(vectors[[t, t + 9]], [1, 2]), expected, atol=1e-5)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="cores are the devices")
+def test_sharing_environments_among_cores_changes_no_plan(agents, data, monkeypatch):
+    pinned = jax.device_put(np.float32([1, -2, 3]), jax.devices()[0])
+    policy = policy_of(agents["step"], score=lambda p: p._replace(value=p.state @ pinned))
+    alone = dtjax.Actor(policy, num_envs=6)
+    monkeypatch.setattr(hardware, "cores", lambda: 4)
+    monkeypatch.setattr(hardware, "_CORE_BYTES", 1)
+    shared = dtjax.Actor(policy, num_envs=6)
+    assert (alone.cores, shared.cores) == (1, 3)
+    for t, rows in enumerate(data.observations.vector[:24].reshape(4, 6, 3)):
+        np.testing.assert_allclose(shared.act(rows, 1), alone.act(rows, 1), atol=1e-5)
+        chex.assert_trees_all_close(shared.plan, alone.plan, atol=1e-4)
+        for actor in (alone, shared):
+            actor.reset([t])
 
 
 @names

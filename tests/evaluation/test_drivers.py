@@ -8,6 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import dtjax
+from dtjax import hardware
 from dtjax.envs.adapters import AsGymnasium
 from dtjax.evaluation.compiled import program
 from tests.support import Compilations, policy_of
@@ -59,6 +60,16 @@ def test_an_episode_depends_only_on_its_seed(agents, backend):
     many = dtjax.evaluate(policy, Drift(), 70, backend=backend).returns
     few = dtjax.evaluate(policy, Drift(), 3, seed=50, backend=backend, batch_size=1).returns
     np.testing.assert_array_equal(few, many[50:53])
+
+
+@pytest.mark.optimised
+def test_neither_its_slot_nor_its_core_changes_an_episodes_physics(agents, monkeypatch):
+    policy = agents["dt"].policy()
+    monkeypatch.setattr(hardware, "cores", lambda: 1)
+    alone = dtjax.evaluate(policy, "Pendulum-v1", 32).returns
+    monkeypatch.setattr(hardware, "cores", lambda: 3)
+    shared = dtjax.evaluate(policy, "Pendulum-v1", 70, seed=8).returns
+    np.testing.assert_array_equal(shared[:24], alone[8:])
 
 
 def test_the_compiled_loop_has_no_callback_and_compiles_once(agents):

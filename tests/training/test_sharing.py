@@ -30,7 +30,8 @@ def losses(config, data, **options):
 
 @pytest.mark.parametrize(("devices", "shares", "parts"), [(1, 1, 4), (2, 2, 3), (5, 4, 1)])
 def test_every_row_counts_once(devices, shares, parts):
-    rule = sharing.Sharing(Mesh(hardware.cores_as_devices(devices), ("batch",)), shares, parts)
+    mesh = Mesh(hardware.cores_as_devices(devices) or jax.devices()[:1], ("batch",))
+    rule = sharing.Sharing(mesh, shares, parts)
     rows = np.random.default_rng(0).normal(size=(12, 3)).astype(np.float32)
     mean = rule.on_each_device(lambda rows: rule.mean(lambda x: jnp.exp(x).mean(axis=0), rows))
     np.testing.assert_allclose(jax.jit(mean)(rows), np.exp(rows).mean(axis=0), rtol=1e-6)
