@@ -37,7 +37,7 @@ _DEVICE_PER_CORE = {
     "xla_cpu_collective_call_warn_stuck_seconds": _WEEK,
     "xla_cpu_collective_call_terminate_timeout_seconds": _WEEK,
 }
-_MOST_CORES = 8  # as devices, each with a copy of the weights; large products use every core
+_MOST_CORES = 8  # that work alone, each on a copy of the weights; large products use every core
 _CPU_CACHE_BYTES = 2 << 20
 _CORE_BYTES = 1 << 20  # of decisions; fewer are done before another core has woken
 _ONE_THREAD = 1 << 20  # multiplications; Eigen shares a larger product among its threads
@@ -56,9 +56,19 @@ def largest_divisor(number: int, at_most: int) -> int:
     return max(d for d in range(1, max(1, min(number, at_most)) + 1) if number % d == 0)
 
 
-def divisible_cores() -> int:
-    """Among how many cores to divide rows. XLA spreads a small model's kernels over them poorly."""
-    return min(cores(), _MOST_CORES) if on_cpu() and jax.device_count() == 1 else 1
+def search_memory() -> int:
+    """What all searches that run at once may use."""
+    return device_memory() // 2
+
+
+def workers(working_bytes: int = 1) -> int:
+    """How many cores may each work alone. XLA spreads a small model's kernels over them poorly."""
+    return max(1, min(cores(), _MOST_CORES, search_memory() // working_bytes))
+
+
+def divisible_cores(working_bytes: int = 1) -> int:
+    """The workers among which to divide rows, where JAX's own devices do not."""
+    return workers(working_bytes) if on_cpu() and jax.device_count() == 1 else 1
 
 
 @functools.cache
@@ -109,7 +119,7 @@ def side_by_side(working_bytes: int) -> int:
 
 def cores_for_episodes(count: int, working_bytes: int) -> list[Any]:
     """Devices that each decide for an equal share of `count` episodes, if that is worthwhile."""
-    worthwhile = min(divisible_cores(), count * working_bytes // _CORE_BYTES)
+    worthwhile = min(divisible_cores(working_bytes), count * working_bytes // _CORE_BYTES)
     return cores_as_devices(largest_divisor(count, worthwhile))
 
 

@@ -134,7 +134,7 @@ class Agent:
         policy = TTPolicy(
             self.learner, params, search.replace(**settings), tuple(scores), self._goal(goal)
         )
-        needed, limit = policy.working_bytes, hardware.device_memory() // 2
+        needed, limit = policy.working_bytes, hardware.search_memory()
         if needed > limit:
             raise DtjaxError(
                 f"This search needs about {needed / 1e9:,.1f} GB and the device allows "

@@ -113,8 +113,9 @@ def run_compiled(
     stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *policies)
     # A batch costs the same however few of its slots are used, so a core needs a batch of its own.
     running = min(batch_size or len(seeds), len(seeds))
-    batches = math.ceil(running / hardware.side_by_side(policies[0].working_bytes))
-    cores = min(hardware.divisible_cores(), batches)
+    working = policies[0].working_bytes
+    batches = math.ceil(running / hardware.side_by_side(working))
+    cores = min(hardware.divisible_cores(working), batches)
     padded = np.pad(seeds, (0, -len(seeds) % (cores * jax.local_device_count())), mode="edge")
     shares = np.split(padded, cores)
     # Threads run one and the same program, so that their number changes no rounding.

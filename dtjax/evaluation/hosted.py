@@ -69,7 +69,7 @@ class Hosted:
         self._width = hardware.side_by_side(policies[0].working_bytes)
         devices = jax.local_devices()
         most = min(self.batch_size or math.inf, math.prod(shape))
-        workers = max(len(devices), min(hardware.cores(), 8))
+        workers = max(len(devices), hardware.workers(policies[0].working_bytes))
         workers = int(min(workers, math.ceil(most / max(self._width // 4, 1))))
         live = int(min(self._width, math.ceil(most / workers)))
         queues = [iter(range(len(seeds))) for _ in policies]

@@ -16,7 +16,7 @@ from dtjax.data.windows import take
 from dtjax.hardware import largest_divisor
 
 _AXIS = "batch"
-_CPU_PART = 1 << 17  # activations per layer; more spill out of a core's cache
+_CPU_PART = 1 << 16  # activations per layer; more spill out of a core's cache
 _CPU_SHARE = 1 << 14  # fewer are not worth a core, which repeats the optimiser's work
 
 

@@ -72,6 +72,18 @@ def test_neither_its_slot_nor_its_core_changes_an_episodes_physics(agents, monke
     np.testing.assert_array_equal(shared[:24], alone[8:])
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="cores are the workers")
+def test_no_more_searches_run_at_once_than_fit_in_memory(agents, monkeypatch):
+    policy = agents["step"].policy(beam_width=2000, horizon=1)
+    monkeypatch.setattr(hardware, "cores", lambda: 4)
+    assert dtjax.Actor(policy, num_envs=4).cores == 4
+    monkeypatch.setattr(hardware, "device_memory", lambda: 5 * policy.working_bytes)
+    assert dtjax.Actor(policy, num_envs=4).cores == 2
+    made = []
+    dtjax.evaluate(policy, lambda: made.append(1) or AsGymnasium(Drift()), 8)
+    assert len(made) <= 1 + 2  # one shows its spaces
+
+
 def test_the_compiled_loop_has_no_callback_and_compiles_once(agents):
     policies = [agents["dt"].policy(target_return=target) for target in (0.0, 1.0)]
     with Compilations() as first:
