@@ -1,6 +1,7 @@
 """Each benchmark blocks on its results, and reports compilation apart."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -57,6 +58,14 @@ def _latency(seconds: Any) -> Row:
     }
 
 
+def _compiled(trace: Callable[[], Any]) -> tuple[Any, Row]:
+    """The traced program, and the time to compile it. A first call would also time the work."""
+    start = time.perf_counter()
+    traced = trace()
+    traced.lower().compile()
+    return traced, {"compile_s": time.perf_counter() - start}
+
+
 def _cost(traced: Any, seconds: float, cores: int = 1) -> Row:
     """The peak memory is XLA's own plan for the program: inputs, outputs and scratch."""
     used = traced.lower().compile().memory_analysis()
@@ -67,10 +76,9 @@ def _cost(traced: Any, seconds: float, cores: int = 1) -> Row:
 
 def acting(policy: Any, batch: int = 1, budget: float = 1.0) -> Row:
     """Decisions through `Actor.act`, for `batch` episodes at once."""
-    start = time.perf_counter()
-    actor = Actor(policy, None if batch == 1 else batch).warm_up()
-    first = time.perf_counter() - start
-    seconds = decision_seconds(actor, policy, budget, () if batch == 1 else (batch,))
+    actor = Actor(policy, None if batch == 1 else batch)
+    traced, compiling = _compiled(actor.trace)
+    seconds = decision_seconds(actor.warm_up(), policy, budget, () if batch == 1 else (batch,))
     median = float(np.median(seconds))
     row = {"batch": batch, **_latency(seconds), "decisions_per_s": batch / median}
     if search := getattr(policy, "search", None):
@@ -79,7 +87,7 @@ def acting(policy: Any, batch: int = 1, budget: float = 1.0) -> Row:
         drawn += (search.horizon - 1) * (policy.learner.slots - actions)
         row = {"beam_width": search.beam_width, "horizon": search.horizon, **row}
         row["tokens_per_s"] = batch * search.beam_width * drawn / median
-    return row | {"compile_s": max(first - median, 0)} | _cost(actor.trace(), median, actor.cores)
+    return row | compiling | _cost(traced, median, actor.cores)
 
 
 def training(config: Any, data: Trajectories, seeds: int = 1, budget: float = 1.0) -> Row:
@@ -87,7 +95,7 @@ def training(config: Any, data: Trajectories, seeds: int = 1, budget: float = 1.
     engine = Engine(LEARNERS[type(config)].fit(config, data), data, tuple(range(seeds)))
     seconds: list[float] = []
     state, stride, end = engine.place(engine.init()), 1, np.inf
-    traced = engine.trace(state)
+    traced, compiling = _compiled(lambda: engine.trace(state))
     while len(seconds) < 4 or time.perf_counter() < end:
         start = time.perf_counter()
         state = jax.block_until_ready(engine.advance(state, BRIEF_STEPS, BRIEF_STEPS + stride))
@@ -97,7 +105,7 @@ def training(config: Any, data: Trajectories, seeds: int = 1, budget: float = 1.
     median = float(np.median(seconds[1:]))
     row = {"batch": config.batch_size, "seeds": seeds, **_latency(seconds[1:])}
     row["steps_seen_per_s"] = seeds * config.batch_size * config.context / median
-    return row | {"compile_s": seconds[0] - median} | _cost(traced, median, engine.sharing.cores)
+    return row | compiling | _cost(traced, median, engine.sharing.cores)
 
 
 def evaluation(policy: Policy, env: Any, episodes: int, **options: Any) -> Row:
