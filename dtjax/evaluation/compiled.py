@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -120,6 +119,6 @@ def run_compiled(
     shares = np.split(padded, cores)
     # Threads run one and the same program, so that their number changes no rounding.
     run = program(env, batch_size and batch_size // cores).lower(stacked, shares[0]).compile()
-    with ThreadPoolExecutor(cores) as pool:
-        outcomes = list(pool.map(lambda share: jax.device_get(run(stacked, share)), shares))
+    begun = [hardware.meanwhile(lambda s: jax.device_get(run(stacked, s)), s) for s in shares]
+    outcomes = [share.result() for share in begun]
     return Outcomes(*(np.hstack(column)[:, : len(seeds)] for column in zip(*outcomes, strict=True)))
