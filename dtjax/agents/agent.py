@@ -22,7 +22,6 @@ from dtjax.settings import BC, DT, TT, Critic
 
 Target = float | Literal["best", "predicted"]
 LEARNERS: dict[type, Any] = {DT: DTLearner, BC: DTLearner, TT: TTLearner, Critic: CriticLearner}
-_GUIDANCE = 3.0
 
 
 def agent_name(config: Any, has_critic: bool) -> str:
@@ -91,7 +90,7 @@ class Agent:
         return "predicted" if self.config.predicts_return else "best"
 
     def _dt_policy(
-        self, params: Params, target_return: Target | None = None, guidance: float | None = None
+        self, params: Params, target_return: Target | None = None, guidance: float = 0.0
     ) -> DTPolicy:
         target = self.default_target() if target_return is None else target_return
         if target == "predicted" and not self.config.predicts_return:
@@ -110,8 +109,6 @@ class Agent:
                     f"The target return {value:g} lies far outside the data's returns "
                     f"({low:g} to {high:g}), so the model has never seen such a request."
                 )
-        if guidance is None:  # a number is a request for that return, not for as much as possible
-            guidance = _GUIDANCE if target == "predicted" and self.critic is None else 0.0
         if not 0 <= guidance < np.inf:
             raise DtjaxError(f"The guidance must be at least 0, not {guidance}.")
         return DTPolicy(self.learner, params, np.float32(value), target == "predicted", guidance)

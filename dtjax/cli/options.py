@@ -89,7 +89,7 @@ class Acting:
     """How the policy acts. What is left out keeps its default."""
 
     target_return: tuple[Target, ...] = ()  # DT: a number, best (the data's) or predicted
-    guidance: float | None = None  # DT: by default 3 with a predicted target, otherwise 0
+    guidance: float | None = None  # DT: how far to extend the effect of asking for more
     beam_width: tuple[int, ...] = ()  # TT
     horizon: tuple[int, ...] = ()  # TT
     children: int | None = None  # TT: actions drawn per beam and step

@@ -96,6 +96,15 @@ def test_guidance_extends_the_effect_of_asking_for_more(agents):
     np.testing.assert_allclose(first_action(1.0, 2), high + 2 * (high - low), atol=1e-5)
 
 
+def test_guidance_is_off_by_default(agents, data):
+    default, off, on = (
+        play(dtjax.Actor(agents["dt"].policy(**options)), data)
+        for options in ({}, {"guidance": 0}, {"guidance": 3})
+    )
+    np.testing.assert_array_equal(default, off)
+    assert not np.allclose(default, on, atol=1e-3)
+
+
 def test_a_model_of_delayed_rewards_ignores_rewards(data):
     policy = random_agent(TINY["dt"], data.delayed()).policy(target_return=1.0)
     assert policy.observe(policy.init(), np.zeros(3), 0.5).returns[-1] == 1
