@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint replicas
+.PHONY: demo test test-slow test-all lint replicas
 
 demo: .venv/core
 	$(BIN)/dtjax demo
 
 test: .venv/dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/dev
+	$(PYTEST) -m slow
+
+test-all: test test-slow
 
 lint: .venv/dev
 	$(BIN)/ruff check .

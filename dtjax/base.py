@@ -1,80 +1,139 @@
-"""The four protocols that carry everything, and the records that pass between them.
+"""The protocols that carry everything, and the records that pass between them.
 
 Axis letters, used in every shape: N logged steps, B batch rows or beams, T steps of a window,
 C children of a beam, H horizon, S state columns, A action columns, V bins, D model width.
 """
 
-import dataclasses
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, dataclass_transform
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
-import jax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
-if TYPE_CHECKING:
-    from dtjax.data.spaces import Space
+from dtjax.data.scaling import Scaling
+from dtjax.data.spaces import Space
+from dtjax.data.trajectories import Profile, Trajectories
+from dtjax.data.windows import Split, Steps
+from dtjax.settings import Search
+from dtjax.trees import Key, Tree
 
-Key = jax.Array
-Tree = Any  # a pytree of arrays
 Metrics = dict[str, Array]
-_Class = TypeVar("_Class")
 
 
-def static(**options: Any) -> Any:
-    """Marks a field of a `pytree` as hashable structure: changing it compiles anew."""
-    return dataclasses.field(metadata={"static": True}, **options)
+class Helper(NamedTuple):
+    """A stage that was trained earlier in the same run."""
 
-
-@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
-def pytree(cls: type[_Class]) -> type[_Class]:
-    """A frozen dataclass that JAX can trace. Flax's is not used, as exports run without Flax."""
-    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+    learner: Any
+    weights: Tree
 
 
 class Params(NamedTuple):
-    """A learner's weights."""
+    """What a loss or a policy reads besides its data. Only `trained` takes a gradient."""
 
-    trained: Tree
-    held: Tree = None  # takes no gradient: target networks, or a finished critic
+    trained: Tree  # nested dicts of arrays
+    held: Tree = None  # the same, moved by `Learner.refresh`: target networks
+    helpers: Mapping[str, Helper] = {}
+    recent: Mapping[str, Array] = {}  # the last update's metrics: 0 before it, empty elsewhere
 
 
 class Learner(Protocol):
-    """What the training loop needs. A pytree whose leaves are statistics of the data."""
+    """What training and run folders need. A pytree whose leaves are its statistics."""
 
-    def init(self, key: Key, data: Tree) -> Params: ...
+    def __init__(self, config: Any, profile: Profile, statistics: dict[str, Tree]) -> None: ...
 
-    def sample(self, key: Key, data: Tree, size: int) -> Tree:
+    @classmethod
+    def fit(cls, config: Any, data: Trajectories) -> Self:
+        """Measures what it must know of the data, or refuses it."""
+
+    @property
+    def config(self) -> Any:
+        """Its `Algorithm`."""
+
+    @property
+    def profile(self) -> Profile: ...
+
+    @property
+    def statistics(self) -> dict[str, Tree]:
+        """Named arrays, stored with the run."""
+
+    @property
+    def window(self) -> int:
+        """Consecutive steps in a batch row."""
+
+    @property
+    def row_size(self) -> int:
+        """About how many activations a batch row holds per layer."""
+
+    def steps(self, data: Trajectories) -> Steps:
+        """The flat arrays that `sample` draws from."""
+
+    def init(self, key: Key, data: Split) -> Params: ...
+
+    def sample(self, key: Key, data: Split, size: int) -> Tree:
         """A batch: every leaf has `size` rows."""
 
     def loss(self, params: Params, batch: Tree, keys: Key | None) -> tuple[Array, Metrics]:
-        """A mean over rows, each with its own key. No keys mean no dropout or noise."""
+        """A mean over rows, each with its own key. No keys mean no dropout or noise.
+
+        It may be given any part of a batch. For a figure of the whole batch, return it as a
+        metric and read it with `params.recent.get`.
+        """
 
     def refresh(self, params: Params) -> Params:
         """Runs after each update, to move the held weights."""
 
-    @property
-    def row_size(self) -> int:
-        """About how many activations one batch row holds per layer."""
+    def example_options(self) -> dict[str, Any]:
+        """Values for the policy options that have no default, for when nobody can be asked."""
+
+    def sweep(self, returns: Any) -> list[dict[str, Any]]:
+        """Policy options for a report to compare, given the logged episodes' returns."""
 
 
+@runtime_checkable
 class Policy(Protocol):
     """Acts for one episode, in raw units. A pytree, so `vmap` adds episodes, seeds and targets."""
 
     @property
-    def observation_space(self) -> "Space": ...
+    def observation_space(self) -> Space: ...
 
     @property
-    def action_space(self) -> "Space": ...
+    def action_space(self) -> Space: ...
 
     @property
     def working_bytes(self) -> int:
         """About how much memory one decision touches; it sets how many run side by side."""
 
-    def init(self) -> Tree: ...
+    def init(self) -> Tree:
+        """The memory of an episode that has not begun."""
 
     def act(
-        self, state: Tree, observation: Tree, reward: Float[Array, ""], key: Key
+        self, memory: Tree, observation: Tree, reward: Float[Array, ""], key: Key
     ) -> tuple[Array, Tree, Tree]:
-        """Takes the previous step's reward (0 at first). Returns action, state and info."""
+        """Takes the previous step's reward (0 at first). Returns action, memory and info.
+
+        The info is `()`, or a NamedTuple or dict of arrays, which `Actor.plan` then shows.
+        """
+
+
+@runtime_checkable
+class TrainedPolicy(Policy, Protocol):
+    """A policy that knows the data that it learned from."""
+
+    @property
+    def profile(self) -> Profile: ...
+
+    @property
+    def scaling(self) -> Scaling: ...
+
+
+@runtime_checkable
+class Planner(Policy, Protocol):
+    """A policy that searches. Its evaluations and benchmarks state the search's size and time."""
+
+    @property
+    def search(self) -> Search: ...
+
+    @property
+    def tokens_per_plan(self) -> int: ...
 
 
 class Transition(NamedTuple):
@@ -85,6 +144,7 @@ class Transition(NamedTuple):
     terminated: Bool[Array, ""]
 
 
+@runtime_checkable
 class Environment(Protocol):
     """A pure-JAX environment, written for one episode; evaluation batches it."""
 
@@ -99,32 +159,7 @@ class Environment(Protocol):
     @property
     def max_steps(self) -> int: ...
 
-    def __hash__(self) -> int: ...
-
     def reset(self, key: Key) -> tuple[Tree, Tree]:
         """Returns the state and the first observation."""
 
     def step(self, state: Tree, action: Array, key: Key) -> tuple[Tree, Transition]: ...
-
-
-class Proposal(NamedTuple):
-    """Candidate actions and what the model expects of them, in real units."""
-
-    state: Float[Array, "B C S"]
-    action: Float[Array, "B C A"]
-    reward: Float[Array, "B C"]
-    value: Float[Array, "B C"]  # discounted return from the next step on; an ending counts as 0
-    ending: Float[Array, "B C"]  # the chance that the episode ends with this step
-    log_prob: Float[Array, "B C"]  # of the action
-
-
-class PlanningModel(Protocol):
-    """What beam search needs. Nodes and branches are the model's own pytrees."""
-
-    def propose(self, nodes: Tree, key: Key, children: int) -> tuple[Proposal, Tree]:
-        """Draws `children` actions at each of B nodes. Returns them and their branches."""
-
-    def advance(
-        self, branches: Tree, parent: Int[Array, " B"], child: Int[Array, " B"], key: Key
-    ) -> Tree:
-        """The nodes that the chosen branches lead to."""

@@ -1,44 +1,78 @@
-"""Every setting, as plain frozen data. JAX is not imported, so the command line starts quickly."""
+"""Settings as frozen, checked data. JAX is not imported, so the command line starts quickly."""
 
 import dataclasses
+import functools
 import math
-from typing import Any, ClassVar, Literal, Self
+import numbers
+import types
+import typing
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
 
 from dtjax.errors import DtjaxError
 
-_FRACTIONS = {"averaging", "dropout", "held_out", "cutoff"}  # in [0, 1)
-_RATES = {"discount", "expectile", "target_rate"}  # in (0, 1]
-_MAY_BE_ZERO = {"weight_decay", "warmup", "top_k", "temperature", "critic_weight"}
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """Annotates a numeric setting with the values that it may take."""
+
+    wanted: str
+    holds: Callable[[float], bool]
+
+
+_POSITIVE = Range("above 0", lambda value: value > 0)
+_NOT_NEGATIVE = Range("at least 0", lambda value: value >= 0)
+Count = Annotated[int, _POSITIVE]
+Whole = Annotated[int, _NOT_NEGATIVE]
+Positive = Annotated[float, _POSITIVE]
+NotNegative = Annotated[float, _NOT_NEGATIVE]
+Fraction = Annotated[float, Range("at least 0 and below 1", lambda value: 0 <= value < 1)]
+Rate = Annotated[float, Range("above 0 and at most 1", lambda value: 0 < value <= 1)]
+
+# Marks for `Annotated`.
+TUNABLE = "may differ from the run that training starts from"
+SWEPT = "the command line takes several values, and tries each"
+PYTHON_ONLY = "the command line has no such option"
+
+
+@functools.cache
+def _hints(settings: Any) -> dict[str, Any]:
+    return typing.get_type_hints(settings, include_extras=True)
+
+
+def declared(settings: Any) -> dict[str, tuple[Any, tuple[Any, ...]]]:
+    """Each field's type, and what it is annotated with."""
+    hints, found = _hints(settings), {}
+    for field in dataclasses.fields(settings):
+        hint = hints[field.name]
+        kind, *marks = typing.get_args(hint) if typing.get_origin(hint) is Annotated else [hint]
+        found[field.name] = kind, tuple(marks)
+    return found
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Checks its numbers, which are positive unless listed above."""
+    """Checks each field against its annotation. A subclass that adds one is a dataclass too."""
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            name, value = field.name, getattr(self, field.name)
-            options = getattr(field.type, "__args__", ())
-            if options and isinstance(options[0], str):
-                fits, wanted = value in options, f"one of {', '.join(options)}"
-            elif field.type not in (int, float):
-                continue
-            elif not isinstance(value, (int, field.type)) or not math.isfinite(value):
-                fits = False
-                wanted = "a whole number" if field.type is int else "a finite number"
-            elif name in _FRACTIONS:
-                fits, wanted = 0 <= value < 1, "at least 0 and below 1"
-            elif name in _RATES:
-                fits, wanted = 0 < value <= 1, "above 0 and at most 1"
-            elif name in _MAY_BE_ZERO:
-                fits, wanted = value >= 0, "at least 0"
-            else:
-                fits, wanted = value > 0, "above 0"
-            if not fits:
+        own = vars(type(self))
+        forgotten = "__dataclass_fields__" not in own and any(
+            "ClassVar" not in str(hint) for hint in type(self).__annotations__.values()
+        )
+        if forgotten:
+            raise DtjaxError(
+                f"{type(self).__name__} declares settings; decorate it with "
+                "@dataclasses.dataclass(frozen=True, kw_only=True)."
+            )
+        for name, (kind, marks) in declared(type(self)).items():
+            value = _plain(getattr(self, name))
+            if wanted := _unmet(value, kind, marks):
                 raise DtjaxError(f"The setting {name} must be {wanted}, not {value!r}.")
+            object.__setattr__(self, name, value)
 
     def replace(self, **changes: Any) -> Self:
-        known = [field.name for field in dataclasses.fields(self)]
+        """A copy with other values."""
+        known = declared(type(self))
         if unknown := set(changes) - set(known):
             raise DtjaxError(
                 f"{type(self).__name__} has no setting {min(unknown)}; use {', '.join(known)}."
@@ -46,85 +80,146 @@ class Settings:
         return dataclasses.replace(self, **changes)
 
 
+def _plain(value: Any) -> Any:
+    """Python's numbers for NumPy's and tuples for lists, so that settings hash and store."""
+    if isinstance(value, (list, tuple)):
+        return tuple(map(_plain, value))
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
+def _unmet(value: Any, kind: Any, marks: tuple[Any, ...]) -> str | None:
+    """What a value should be, if it is not."""
+    options = typing.get_args(kind)
+    if typing.get_origin(kind) in (typing.Union, types.UnionType) and options[1:] == (type(None),):
+        return None if value is None else _unmet(value, options[0], marks)
+    if typing.get_origin(kind) is Literal and value not in options:
+        return f"one of {', '.join(map(str, options))}"
+    if kind is int and not isinstance(value, int):
+        return "a whole number"
+    if kind is float and not (isinstance(value, numbers.Real) and math.isfinite(value)):
+        return "a finite number"
+    return next((m.wanted for m in marks if isinstance(m, Range) and not m.holds(value)), None)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Training(Settings):
-    """AdamW with a linear warm-up, then a cosine decay to zero or a constant rate."""
+    """AdamW with a linear warm-up, then a cosine decay to zero or a constant rate.
 
-    steps: int = 25_000
-    batch_size: int = 32
-    learning_rate: float = 2e-3
-    warmup: int = 200  # steps; under the cosine schedule, at most a tenth of the run
+    Attributes:
+        steps: The number of updates.
+        batch_size: Windows per update.
+        learning_rate: The largest that the schedule reaches.
+        warmup: In steps; under the cosine schedule, at most a tenth of the run.
+        schedule: Of the learning rate, after the warm-up.
+        averaging: The share of its steps that an unfinished run's model averages over.
+        weight_decay: Of the weights whose name contains "kernel".
+        clip: The largest gradient norm.
+        held_out: The share of episodes kept for the held-out loss.
+    """
+
+    steps: Count = 25_000
+    batch_size: Count = 32
+    learning_rate: Positive = 2e-3
+    warmup: Whole = 200
     schedule: Literal["cosine", "constant"] = "cosine"
-    averaging: float = 0.2  # the share of its steps that an unfinished run's model averages over
-    weight_decay: float = 1e-2
-    clip: float = 1.0  # the largest gradient norm
-    held_out: float = 0.02  # the share of episodes kept for the held-out loss
+    averaging: Fraction = 0.2
+    weight_decay: NotNegative = 1e-2
+    clip: Positive = 1.0
+    held_out: Fraction = 0.02
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Architecture(Training):
-    """A transformer, and how it is trained."""
+class Architecture(Settings):
+    """A transformer.
 
-    layers: int = 2
-    heads: int = 1
-    width: int = 64
-    context: int = 10  # steps in a training window
+    Attributes:
+        layers: Transformer blocks.
+        heads: Of attention.
+        width: Of each token.
+        context: Steps in a training window.
+        activation: Of the feed-forward layers.
+        dropout: Its rate, in training.
+        precision: Of the large matrix products.
+    """
+
+    layers: Count = 2
+    heads: Count = 1
+    width: Count = 64
+    context: Count = 10
     activation: Literal["relu", "gelu", "gelu_erf"] = "relu"
-    dropout: float = 0.0
-    precision: Literal["float32", "bfloat16"] = "float32"  # of matrix products
-
-    _PAPER: ClassVar[dict[str, Any]]
+    dropout: Annotated[Fraction, TUNABLE] = 0.0
+    precision: Annotated[Literal["float32", "bfloat16"], TUNABLE] = "float32"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.width % self.heads:
             raise DtjaxError(f"The width {self.width} must be a multiple of heads {self.heads}.")
 
-    @classmethod
-    def paper(cls, **changes: Any) -> Self:
-        """The published sizes and settings."""
-        return cls(**cls._PAPER).replace(**changes)
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Monitoring(Settings):
+    """How a run is watched and saved. None of this changes what it learns.
+
+    Attributes:
+        eval_every: Steps between evaluations in the environment; 0 for none.
+        eval_episodes: In each of those.
+        log_every: Steps between rows of metrics; 0 for about fifty rows, at least 10 apart.
+        checkpoint_seconds: Between checkpoints.
+        tensorboard: Also write the metrics for TensorBoard.
+        stream: Keep the data on the host; by default only if the device is too small.
+    """
+
+    eval_every: Whole = 0
+    eval_episodes: Count = 10
+    log_every: Whole = 0
+    checkpoint_seconds: NotNegative = 60
+    tensorboard: bool = False
+    stream: bool | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DT(Architecture):
-    """The Decision Transformer."""
+class Episodes(Settings):
+    """Which episodes an evaluation runs, and how.
 
-    positions: Literal["relative", "table"] = "relative"  # "table": one embedding per timestep
-    squash: bool = False  # tanh on continuous actions; otherwise they are clipped
-    predict_return: bool = True  # also learn what return to ask for in each state
-    expectile: float = 0.99  # of that prediction
-    critic_weight: float = 1.0  # of the Q term in the action loss, when there is a critic
+    Attributes:
+        episodes: For each policy.
+        seed: Of the first episode; the others count on from it.
+        backend: "jax" runs everything as one XLA program, and "gymnasium" steps from Python.
+        batch_size: The most episodes that run at once. It changes no result.
+        max_steps: Cuts episodes off. By default only an environment without a time limit is cut,
+            at five times the longest logged episode and no sooner than step 1,000.
+    """
 
-    _PAPER: ClassVar[dict[str, Any]] = {
-        "layers": 3, "width": 128, "context": 20, "dropout": 0.1, "positions": "table",
-        "squash": True, "predict_return": False, "steps": 100_000, "learning_rate": 1e-4,
-        "warmup": 10_000, "schedule": "constant", "weight_decay": 1e-4, "clip": 0.25,
-        "batch_size": 64, "averaging": 0.0,
-    }  # fmt: skip
-
-    @property
-    def predicts_return(self) -> bool:
-        return self.predict_return and not isinstance(self, BC)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class BC(DT):
-    """Behaviour cloning: the Decision Transformer without the return."""
+    episodes: Count = 100
+    seed: Whole = 0
+    backend: Literal["auto", "jax", "gymnasium"] = "auto"
+    batch_size: Annotated[int | None, _POSITIVE] = None
+    max_steps: Annotated[int | None, _POSITIVE] = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Search(Settings):
-    """How the Trajectory Transformer plans."""
+    """How to plan.
 
-    beam_width: int = 16
-    horizon: int = 15
-    children: int = 2  # actions drawn per beam and step
-    discount: float = 0.99
-    temperature: float = 1.0  # of actions; 0 takes the likeliest
-    top_k: int = 0  # draw actions only from the k likeliest bins; 0 for all
-    cutoff: float = 0.0  # never draw from the least likely bins that hold this much mass
-    replan_every: int = 1  # steps of a plan that are executed before planning again
+    Attributes:
+        beam_width: Futures kept.
+        horizon: Steps ahead.
+        children: Actions drawn per beam and step.
+        discount: Of rewards within the horizon.
+        temperature: Of actions; 0 takes the likeliest.
+        top_k: Draw actions only from the k likeliest bins; 0 for all.
+        cutoff: Never draw from the least likely bins that hold this much mass.
+        replan_every: Steps of a plan that are executed before planning again.
+    """
+
+    beam_width: Annotated[Count, SWEPT] = 16
+    horizon: Annotated[Count, SWEPT] = 15
+    children: Count = 2
+    discount: Rate = 0.99
+    temperature: NotNegative = 1.0
+    top_k: Whole = 0
+    cutoff: Fraction = 0.0
+    replan_every: Count = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -133,70 +228,3 @@ class Search(Settings):
                 f"A plan of horizon {self.horizon} cannot last {self.replan_every} steps; "
                 "lower replan_every."
             )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TT(Architecture):
-    """The Trajectory Transformer."""
-
-    level: Literal["step", "token"] = "step"  # the transformer runs once per step, or per token
-    band: int = 4  # steps that one attention layer sees
-    head_width: int = 256  # of the step-level network's head
-    bins: int = 100
-    binning: Literal["quantile", "uniform"] = "quantile"
-    discount: float = 0.997  # of the value token; at 0.99, plans trade a later fall for speed
-    action_weight: float = 5.0  # of action tokens in the loss
-    goals: bool = False  # condition on a goal, learned by hindsight
-    heads: int = 4
-    width: int = 128
-    learning_rate: float = 3e-3
-    steps: int = 16_000
-
-    _PAPER: ClassVar[dict[str, Any]] = {
-        "level": "token", "layers": 4, "band": 3, "activation": "gelu", "dropout": 0.1,
-        "discount": 0.99, "batch_size": 256, "learning_rate": 6e-4,
-        "weight_decay": 0.1, "steps": 200_000, "averaging": 0.0,
-    }  # fmt: skip
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.context < self.reach:
-            raise DtjaxError(
-                f"With {self.layers} layers and a band of {self.band}, the model sees "
-                f"{self.reach} steps; raise context to that, so that training covers planning."
-            )
-
-    @property
-    def reach(self) -> int:
-        """How many steps can influence one output."""
-        return self.layers * (self.band - 1) + 2  # a step also reads the reward before it
-
-    @property
-    def search(self) -> Search:
-        """The default search; for the token-level network, the published one.
-
-        Its discount is at most 0.99, or arriving a step sooner would gain less than the model errs.
-        """
-        published = {"beam_width": 128, "cutoff": 0.6} if self.level == "token" else {}
-        return Search(discount=min(self.discount, Search.discount)).replace(**published)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Critic(Training):
-    """Q-functions with their own policy, trained before the agent that they guide."""
-
-    width: int = 256
-    discount: float = 0.99
-    short_backup: int = 3  # logged steps in a target of the improved Q
-    long_backup: int = 10  # and of the supported Q
-    expectile: float = 0.9  # of the supported Q
-    cloning: float = 0.03  # the pull of the policy towards logged actions
-    target_rate: float = 0.01
-    steps: int = 50_000
-    batch_size: int = 256
-    learning_rate: float = 1e-3
-    weight_decay: float = 0.0
-    clip: float = 1e6  # in effect none, as it would couple the separate networks
-
-
-AGENTS: dict[str, type[DT] | type[TT]] = {"dt": DT, "bc": BC, "tt": TT}

@@ -21,13 +21,13 @@ import numpy as np
 import psutil
 
 import dtjax
-from dtjax.agents.model_fit import prediction_errors
-from dtjax.evaluation.sweep import decision_seconds
-from dtjax.io.load import load
-from dtjax.io.runs import open_run
+from dtjax.agents.tt.model_fit import prediction_errors
+from dtjax.evaluation.timing import decision_seconds
+from dtjax.readers.load import load
+from dtjax.runs.sources import held_out_data
 from experiments import record
 from experiments.datasets import MIXTURES, dataset, reference, sources
-from experiments.scores import LOCOMOTION, run_folder, trained
+from experiments.scores import LOCOMOTION, trained
 
 Row = dict[str, Any]
 
@@ -112,10 +112,10 @@ def evaluation_memory() -> Row:
     """Peak memory after ever more episodes, in both drivers."""
     from dtjax.bench import measure
 
-    policy = measure.untrained(dtjax.DT(), dtjax.collect("maze", steps=500)).policy(guidance=0)
+    policy = measure.untrained(dtjax.DT(), dtjax.collect("maze", steps=500)).policy()
     found = {}
     short = dtjax.Task("Pendulum-v1", {"max_episode_steps": 10})
-    swing = measure.untrained(dtjax.DT(), dtjax.collect("pendulum", steps=400)).policy(guidance=0)
+    swing = measure.untrained(dtjax.DT(), dtjax.collect("pendulum", steps=400)).policy()
     for episodes in (100, 1000, 10_000):
         dtjax.evaluate(policy, "dtjax/Maze-v0", episodes, progress=False).to_json()
         dtjax.evaluate(swing, short, episodes, progress=False).to_json()
@@ -166,7 +166,7 @@ def critic_cost() -> Row:
 
 
 def prediction() -> Row:
-    held_out = open_run(run_folder("hopper-medium", "tt")).held_out_data()
+    held_out = held_out_data(trained("hopper-medium", "tt").run)
     model, baseline = prediction_errors(trained("hopper-medium", "tt"), held_out)
     return {
         "model": model.tolist(),

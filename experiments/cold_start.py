@@ -71,6 +71,7 @@ FUNCTIONS = {
     "jax.block_until_ready(jax.jit(lambda: dtjax.beam_search("
     "p.model, p.root(p.observe(p.init(), x, 0.0), x), jax.random.key(0), p.search))())",
     "rollout": "from dtjax.envs.classic import pendulum; from dtjax.bench.measure import *; "
+    "from dtjax.data.noise import *; "
     "p = untrained(dtjax.DT(), noise(box(3), box(1))).policy(); "
     "dtjax.rollout(p, pendulum(), np.arange({episodes})).returns.block_until_ready()",
 }

@@ -3,7 +3,7 @@
 python -m experiments.kill_and_resume
 """
 
-import contextlib
+import json
 import subprocess
 import sys
 import tempfile
@@ -14,54 +14,62 @@ from typing import Any
 
 import numpy as np
 
-from dtjax.io import checkpoints
-from dtjax.io.runs import open_run
+from dtjax.runs import checkpoints
+from dtjax.runs.folder import open_run
 from experiments import record
 
+Trial = dict[str, Any]
 
-def _ending(folder: Path) -> Any:
+
+def _ending(out: Path) -> Any:
     """Weights, optimiser state and logged losses."""
-    run = open_run(folder)
-    arrays = checkpoints.read(run.checkpoint_folder("agent"), run.learners["agent"].config.steps)
-    rows = [row | {"seconds": 0} for row in run.records("metrics")]
+    folder = open_run(out)
+    last = folder.latest("agent")
+    arrays = checkpoints.flatten(last.weights) | dict(last.rest)
+    rows = [row | {"seconds": 0} for row in folder.records("metrics")]
     return {name: array.tobytes() for name, array in arrays.items() if name != "clock"}, rows
 
 
-def trials(data: Path, folder: Path, options: list[str], count: int) -> Iterator[dict[str, Any]]:
-    def train(out: Path, timeout: float | None = None) -> None:
-        fresh = [
-            "train",
-            "dt",
-            str(data),
-            "--out",
-            str(out),
-            "--checkpoint-seconds",
-            "0.2",
-            *options,
-        ]
-        command = [
-            sys.executable,
-            "-m",
-            "dtjax",
-            *(["resume", str(out)] if out.exists() else fresh),
-        ]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=timeout)
+def _start(*arguments: Any) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-m", "dtjax", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL)
 
-    began = time.monotonic()
-    train(folder / "unbroken")
-    total, expected = time.monotonic() - began, _ending(folder / "unbroken")
-    strata = (np.arange(count) + np.random.default_rng(0).random(count)) / count
-    for index, moment in enumerate(strata * total):
+
+def _finish(process: subprocess.Popen[bytes]) -> None:
+    if process.wait():
+        raise RuntimeError(f"{process.args} failed.")
+
+
+def trials(data: Path, folder: Path, options: list[str], count: int) -> Iterator[Trial]:
+    """Each kill waits for a checkpoint at a random place, and every other one for the next save."""
+
+    def train(out: Path) -> subprocess.Popen[bytes]:
+        return _start("train", "dt", data, "--out", out, "--checkpoint-seconds", 0, *options)
+
+    _finish(train(folder / "unbroken"))
+    expected, total = _ending(folder / "unbroken"), open_run(folder / "unbroken").steps_done()
+    shares = (np.arange(count) + np.random.default_rng(0).random(count)) / count
+    for index, share in enumerate(shares):
         out = folder / f"killed-{index}"
-        with contextlib.suppress(subprocess.TimeoutExpired):  # which sends SIGKILL
-            train(out, moment)
-        step = checkpoints.latest_step(out / "checkpoints/agent")
-        saving = any(out.glob("checkpoints/agent/*tmp*"))
-        train(out)
-        yield {
-            "second": moment,
-            "step": step,
-            "while_saving": saving,
+        saved = out / "checkpoints/agent"
+
+        def is_saving(saved: Path = saved) -> bool:
+            return any(saved.glob("*tmp*"))
+
+        with train(out) as process:
+            while process.poll() is None and not (
+                (checkpoints.latest_step(saved) or 0) > 0.8 * share * total
+                and is_saving() == bool(index % 2)
+            ):
+                time.sleep(0.002)
+            process.kill()
+        found = {"step": checkpoints.latest_step(saved), "while_saving": is_saving()}
+        before = (out / "metrics.jsonl").read_text().splitlines()[0]
+        _finish(_start("resume", out))
+        # A run that began again would have logged its first row with another time.
+        kept = json.loads(before) == open_run(out).records("metrics")[0]
+        yield found | {
+            "mid_run": kept and 0 < found["step"] < total,
             "bit_equal": _ending(out) == expected,
         }
 
@@ -71,12 +79,9 @@ def main() -> None:
 
     options = ["--steps", "1500", "--width", "16", "--batch-size", "8", "--dropout", "0.1"]
     with tempfile.TemporaryDirectory() as folder:
-        list(
-            trials(dataset("maze"), Path(folder, "warm"), options, 0)
-        )  # fills the compilation cache
         found = list(trials(dataset("maze"), Path(folder), options, 20))
-    counts = {name: sum(trial[name] for trial in found) for name in ("bit_equal", "while_saving")}
-    counts["before_first_checkpoint"] = sum(trial["step"] is None for trial in found)
+    names = "bit_equal", "while_saving", "mid_run"
+    counts = {name: sum(trial[name] for trial in found) for name in names}
     record.write("checks", "kill and resume", counts | {"trials": found, "options": options})
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import filelock
 
-from dtjax.bench.machine import device_name
-from dtjax.io.folders import replace_text
-from dtjax.io.runs import versions
+from dtjax.folders import replace_text
+from dtjax.runs.description import versions
+from dtjax.runtime.hardware import device_name
 
 RESULTS = Path(__file__).parent / "results"
 WORK = Path(__file__).parents[1] / "runs"  # ignored by git

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import dtjax
-from dtjax.io.runs import open_run
+from dtjax.runs.folder import open_run
 from experiments import record
 from experiments.datasets import is_replica, sources
 
@@ -113,7 +113,7 @@ def trained(data: str, model: str) -> dtjax.Agent:
 def _score(entry: Entry) -> dict[str, Any]:
     out = run_folder(entry.data, entry.model, entry.seed)
     printed = _dtjax("eval", out, "--json", "--episodes", entry.episodes, *entry.options.split())
-    row, run = json.loads(printed.splitlines()[-1]), open_run(out)
+    row, run = json.loads(printed.splitlines()[-1]), open_run(out).run
     del row["returns_by_seed"]
     return row | {
         "replica": is_replica(entry.data),

@@ -8,6 +8,7 @@ from typing import Any
 
 import dtjax
 from dtjax.bench import measure
+from dtjax.data.noise import box, noise
 from experiments import record
 
 NARROW, WIDE = {"beam_width": 32, "horizon": 5}, {"beam_width": 128, "horizon": 15}
@@ -31,7 +32,7 @@ TRAINING = {
 
 def main() -> None:
     for shape in ("hopper", "ant", "humanoid"):
-        data = measure.noise(*map(measure.box, measure.SHAPES[shape]))
+        data = noise(*map(box, measure.SHAPES[shape]))
         agent = functools.cache(functools.partial(measure.untrained, data=data))
 
         def act(config: Any, search: Any, batch: int, agent: Any = agent) -> dict[str, Any]:

@@ -2,14 +2,31 @@
 
 import dataclasses
 import os
+import re
 import subprocess
 import sys
+import types
+from pathlib import Path
 
 import jax
 import numpy as np
 
 import dtjax
 from dtjax.bench.measure import untrained
+from dtjax.runs.checkpoints import Checkpoint
+
+
+def documented_agent():
+    """The source of the manual's example of an outside agent."""
+    manual = (Path(__file__).parents[1] / "docs/extending.md").read_text()
+    return re.search(r"```python\n(# awr.py.*?)```", manual, re.DOTALL)[1]
+
+
+def _as_module(name, source):
+    module = sys.modules[name] = types.ModuleType(name)
+    exec(source, vars(module))
+    return module
+
 
 _SMALL = {"width": 16, "heads": 2, "batch_size": 8, "steps": 20}
 TINY = {
@@ -18,6 +35,8 @@ TINY = {
     "paper": dtjax.DT.paper(**_SMALL, context=4, layers=2),
     "step": dtjax.TT(**_SMALL, context=6, band=3, bins=12, head_width=32),
     "token": dtjax.TT(**_SMALL, context=6, band=3, bins=12, level="token"),
+    "critic": dtjax.Critic(width=16, batch_size=8, steps=20),
+    "outside": _as_module("awr", documented_agent()).AWR(width=16, batch_size=8, steps=20),
 }
 SEARCH = {"beam_width": 4, "horizon": 3}
 
@@ -50,7 +69,7 @@ def random_agent(config, data):
     weights = jax.tree.map(
         lambda leaf: leaf + 0.1 * rng.normal(size=leaf.shape).astype(np.float32), agent.weights
     )
-    return dataclasses.replace(agent, weights=weights, task=data.task)
+    return dataclasses.replace(agent, checkpoints={"agent": Checkpoint(0, weights)})
 
 
 def policy_of(agent, **options):

@@ -42,7 +42,7 @@ def test_examples_run(name, tmp_path, monkeypatch):
             shorter = {"collect": "--steps 4000", "train": "--steps 20", "eval": "--episodes 2"}
             assert main(command + shorter.get(command[0], "").split()) == 0
     shortened = re.sub(r"(train\(.*steps=)\d{3,}", r"\g<1>20", "\n".join(EXAMPLES[name]))
-    exec(shortened, {"__name__": __name__})
+    exec(shortened, {"__name__": "__main__"})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

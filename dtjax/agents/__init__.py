@@ -1,1 +1,7 @@
-"""DT, TT and the critic: each a learner with a loss, and a policy."""
+"""The built-in agents, one per folder. Importing this defines them, and loads no JAX."""
+
+from dtjax.agents.dt.settings import BC, DT  # isort: skip
+from dtjax.agents.tt.settings import TT  # isort: skip
+from dtjax.agents.critic.settings import Critic  # isort: skip
+
+__all__ = ["BC", "DT", "TT", "Critic"]

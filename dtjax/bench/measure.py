@@ -7,48 +7,29 @@ from typing import Any
 import jax
 import numpy as np
 
-from dtjax.agents.agent import LEARNERS, Agent
-from dtjax.base import Policy
-from dtjax.bench.machine import matrix_flops, matrix_gflops
-from dtjax.data.spaces import Field, Space
+from dtjax.algorithm import MAIN, Algorithm
+from dtjax.base import Planner, Policy
+from dtjax.bench.machine import matrix_flops
 from dtjax.data.trajectories import Trajectories
 from dtjax.evaluation.actor import Actor
 from dtjax.evaluation.evaluate import evaluate
-from dtjax.evaluation.sweep import decision_seconds
+from dtjax.evaluation.timing import decision_seconds
+from dtjax.runs.agent import Agent
+from dtjax.runs.checkpoints import Checkpoint
+from dtjax.runs.description import Run
+from dtjax.runtime.hardware import matrix_gflops
 from dtjax.training.engine import BRIEF_STEPS, Engine
 
 Row = dict[str, Any]
 SHAPES = {"hopper": (11, 3), "walker2d": (17, 6), "ant": (27, 8), "humanoid": (348, 17)}
 
 
-def box(size: int) -> Space:
-    return Space((Field((), "box", (size,)),))
-
-
-def noise(
-    observations: Space, actions: Space, episodes: int = 4, length: int = 1000
-) -> Trajectories:
-    """Random data. Speed does not depend on what the numbers are."""
-    rng, steps = np.random.default_rng(0), episodes * length
-
-    def flat(space: Space) -> Any:
-        empty = space.flatten(space.assemble(space.zeros((steps,))), (steps,))
-        draws = rng.random(empty.vector.shape, np.float32)
-        choices = np.array(space.choices, np.float32)
-        return empty._replace(
-            vector=np.where(choices > 0, np.floor(draws * choices), 2 * draws - 1)
-        )
-
-    rewards = rng.random(steps, np.float32)
-    ends = (np.full(episodes, length), np.ones(episodes, bool))
-    return Trajectories(
-        flat(observations), flat(actions).vector, rewards, *ends, observations, actions
+def untrained(config: Algorithm, data: Trajectories) -> Agent:
+    learner = config.learner.fit(config, data)
+    weights = Engine(learner, data, (0,)).init().params.trained
+    return Agent(
+        Run({MAIN: learner}, (0,), data.returns, data.task), {MAIN: Checkpoint(0, weights)}
     )
-
-
-def untrained(config: Any, data: Trajectories) -> Agent:
-    learner = LEARNERS[type(config)].fit(config, data)
-    return Agent(learner, Engine(learner, data, (0,)).init().params.trained, (0,), data.returns)
 
 
 def _latency(seconds: Any) -> Row:
@@ -74,25 +55,23 @@ def _cost(traced: Any, seconds: float, cores: int = 1) -> Row:
     return {"peak_mb": cores * peak / 1e6, "matrix_share": cores * share}
 
 
-def acting(policy: Any, batch: int = 1, budget: float = 1.0) -> Row:
+def acting(policy: Policy, batch: int = 1, budget: float = 1.0) -> Row:
     """Decisions through `Actor.act`, for `batch` episodes at once."""
     actor = Actor(policy, None if batch == 1 else batch)
     traced, compiling = _compiled(actor.trace)
     seconds = decision_seconds(actor.warm_up(), policy, budget, () if batch == 1 else (batch,))
     median = float(np.median(seconds))
     row = {"batch": batch, **_latency(seconds), "decisions_per_s": batch / median}
-    if search := getattr(policy, "search", None):
-        actions = policy.action_space.columns
-        drawn = search.horizon * search.children * actions
-        drawn += (search.horizon - 1) * (policy.learner.slots - actions)
-        row = {"beam_width": search.beam_width, "horizon": search.horizon, **row}
-        row["tokens_per_s"] = batch * search.beam_width * drawn / median
-    return row | compiling | _cost(traced, median, actor.cores)
+    if isinstance(policy, Planner):
+        row = {"beam_width": policy.search.beam_width, "horizon": policy.search.horizon, **row}
+        row["tokens_per_s"] = batch * policy.tokens_per_plan / median
+    return row | compiling | _cost(traced, median, actor.team.cores)
 
 
-def training(config: Any, data: Trajectories, seeds: int = 1, budget: float = 1.0) -> Row:
+def training(config: Algorithm, data: Trajectories, seeds: int = 1, budget: float = 1.0) -> Row:
     """Updates through the engine that `train` uses, as in the bulk of a long run."""
-    engine = Engine(LEARNERS[type(config)].fit(config, data), data, tuple(range(seeds)))
+    learner = config.learner.fit(config, data)
+    engine = Engine(learner, data, tuple(range(seeds)))
     seconds: list[float] = []
     state, stride, end = engine.place(engine.init()), 1, np.inf
     traced, compiling = _compiled(lambda: engine.trace(state))
@@ -104,8 +83,8 @@ def training(config: Any, data: Trajectories, seeds: int = 1, budget: float = 1.
         end = min(end, time.perf_counter() + budget)
     median = float(np.median(seconds[1:]))
     row = {"batch": config.batch_size, "seeds": seeds, **_latency(seconds[1:])}
-    row["steps_seen_per_s"] = seeds * config.batch_size * config.context / median
-    return row | compiling | _cost(traced, median, engine.sharing.cores)
+    row["steps_seen_per_s"] = seeds * config.batch_size * learner.window / median
+    return row | compiling | _cost(traced, median, engine.team.cores)
 
 
 def evaluation(policy: Policy, env: Any, episodes: int, **options: Any) -> Row:

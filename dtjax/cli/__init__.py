@@ -1,5 +1,6 @@
 """The command line: argument parsing and printing. A command's module loads only when it runs."""
 
+import argparse
 import importlib
 import os
 import sys
@@ -8,13 +9,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import dtjax
-from dtjax.errors import DtjaxError
+from dtjax.errors import DtjaxError, first_line
 
 COMMANDS = {
     "demo": "log Pendulum episodes, train BC, DT and TT, and compare them",
-    "collect": "log a data set from a built-in task or a D4RL file's policy",
+    "collect": "log a data set from a built-in task, or from any policy",
     "inspect": "describe a data set or a run",
-    "train": "train dt, bc or tt",
+    "train": "train an agent",
     "resume": "continue or extend a run",
     "eval": "score a run in an environment",
     "imagine": "see what a TT expects to happen",
@@ -28,7 +29,25 @@ _MODULES = {"eval": "evaluate", "import": "import_model"}
 
 def _usage() -> str:
     listed = "\n".join(f"  {name:<9}{summary}" for name, summary in COMMANDS.items())
-    return f"usage: dtjax COMMAND [options]\n\n{listed}\n\ndtjax COMMAND --help lists the options."
+    return (
+        f"usage: dtjax COMMAND [options]\n\n{listed}\n\ndtjax COMMAND --help lists the options. "
+        "Each also takes --import MODULE or\n--import FILE.py, for your own code."
+    )
+
+
+def _import_requested(argv: Sequence[str]) -> list[str]:
+    """Returns the other arguments."""
+    parser = argparse.ArgumentParser(prog="dtjax", add_help=False, allow_abbrev=False)
+    parser.add_argument("--import", action="append", default=[], dest="modules")
+    found, rest = parser.parse_known_args(argv)
+    for name in found.modules:
+        folder, module = os.path.split(os.path.expanduser(name).removesuffix(".py"))
+        sys.path.insert(0, os.path.abspath(folder))
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            raise DtjaxError(f"Cannot import '{name}': {first_line(error)}.") from error
+    return rest
 
 
 def _unraisable(event: Any) -> None:
@@ -50,6 +69,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: print(
                 f"warning: {message}", file=sys.stderr
             )
+            rest = _import_requested(rest)
             importlib.import_module(f"dtjax.cli.{_MODULES.get(command, command)}").main(rest)
     except DtjaxError as error:
         print(f"error: {error}", file=sys.stderr)

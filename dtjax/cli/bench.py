@@ -4,10 +4,12 @@ from typing import Any, Literal
 
 import tyro
 
+from dtjax import algorithm
+from dtjax.cli.flags import grid
 from dtjax.cli.options import options, parse
 from dtjax.cli.output import print_facts, print_json, print_table
 from dtjax.errors import DtjaxError
-from dtjax.settings import AGENTS, TT
+from dtjax.settings import Search
 
 
 @options
@@ -16,7 +18,9 @@ class Bench:
 
     work: tyro.conf.Positional[Literal["plan", "train", "act", "eval"]]
     run: tyro.conf.Positional[Path | None] = None
-    model: Literal["dt", "bc", "tt"] | None = None  # without a run; tt for plan, otherwise dt
+    model: str | None = (
+        None  # without a run: an agent, as for train; by default the first that fits
+    )
     preset: Literal["default", "paper"] = "default"
     shape: Literal["hopper", "walker2d", "ant", "humanoid"] | tuple[int, int] = "hopper"
     """A robot, or the numbers of observations and actions."""
@@ -32,38 +36,52 @@ class Bench:
     json: bool = False
 
 
+def _plans(kind: Any) -> bool:
+    return issubclass(kind.policy_options, Search)
+
+
+def _algorithm(args: Bench) -> Any:
+    if args.model is None:
+        return next(kind for kind in algorithm.known() if args.work != "plan" or _plans(kind))
+    if kind := algorithm.find(args.model):
+        return kind
+    raise DtjaxError(f"There is no agent '{args.model}'; dtjax train --help lists them.")
+
+
 def _rows(args: Bench) -> Iterator[dict[str, Any]]:
     from dtjax.bench import measure
+    from dtjax.data.noise import box, noise
     from dtjax.data.spaces import Space
     from dtjax.envs.catalog import as_task, make
-    from dtjax.evaluation.sweep import grid
-    from dtjax.io.runs import restore
+    from dtjax.runs.agent import restore
 
     agent = args.run and restore(args.run)
-    kind = AGENTS[args.model or ("tt" if args.work == "plan" else "dt")]
+    kind = type(agent.config) if agent else _algorithm(args)
     config = agent.config if agent else kind.paper() if args.preset == "paper" else kind()
     task = as_task(args.env or (agent and agent.task) or "Pendulum-v1")
     sizes = measure.SHAPES[args.shape] if isinstance(args.shape, str) else args.shape
     if min(*sizes, *args.batch_size, args.seeds) < 1:
         raise DtjaxError("Shapes, batch sizes and the number of seeds must be at least 1.")
-    spaces = list(map(measure.box, sizes))
+    spaces = list(map(box, sizes))
     if agent:
         spaces = [agent.learner.profile.observation_space, agent.learner.profile.action_space]
     elif args.work == "eval":
         with make(task) as env:
             spaces = list(map(Space.from_gymnasium, (env.observation_space, env.action_space)))
-    data = measure.noise(spaces[0], spaces[1])
+    data = noise(spaces[0], spaces[1])
     if args.work == "train":
         for size in args.batch_size or [config.batch_size]:
             yield measure.training(config.replace(batch_size=size), data, args.seeds, args.seconds)
         return
-    if args.work == "plan" and not isinstance(config, TT):
-        raise DtjaxError("Only TT plans; time this model with dtjax bench act.")
+    if args.work == "plan" and not _plans(kind):
+        raise DtjaxError(f"{kind.__name__} does not plan; time it with dtjax bench act.")
     agent = agent or measure.untrained(config, data)
     for search in (
-        grid(beam_width=args.beam_width, horizon=args.horizon) if args.work == "plan" else [{}]
+        grid({"beam_width": args.beam_width, "horizon": args.horizon})
+        if args.work == "plan"
+        else [{}]
     ):
-        policy = agent.policy(agent.seeds[0], **search)
+        policy = agent.policy(agent.seeds[0], **agent.learner.example_options(), **search)
         if args.work == "eval":
             yield from (
                 measure.evaluation(policy, task, n, backend=args.backend) for n in args.episodes

@@ -15,10 +15,11 @@ class Collect:
     pointmaze-large. A D4RL -v2 file gives a replica, logged by the policy stored in it.
     """
 
-    task: tyro.conf.Positional[str]
+    task: tyro.conf.Positional[str]  # or any Gymnasium id
     out: Path  # a new folder
     steps: int | None = None  # at least this many; by default the task's own, or 1M for D4RL
     seed: int = 0
+    policy: Path | None = None  # a run to act by; by default the task's own, or random actions
     json: bool = False
 
 
@@ -27,4 +28,10 @@ def main(argv: Sequence[str]) -> None:
     from dtjax.tasks.collect import collect
 
     keep_compiled_programs()
-    print_data(collect(args.task, args.out, args.steps, args.seed), args.json)
+    policy = None
+    if args.policy:
+        from dtjax.runs.agent import restore
+
+        agent = restore(args.policy)
+        policy = agent.policy(agent.seeds[0])
+    print_data(collect(args.task, args.out, args.steps, args.seed, policy=policy), args.json)

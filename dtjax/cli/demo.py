@@ -3,10 +3,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from dtjax.agents.dt.settings import BC, DT
+from dtjax.agents.tt.settings import TT
 from dtjax.cli.evaluate import table_row
 from dtjax.cli.options import keep_compiled_programs, options, parse
 from dtjax.cli.output import print_facts, print_json, print_table
-from dtjax.settings import BC, DT, TT
 
 _MODELS = {
     "bc": BC(steps=1000),
@@ -34,12 +35,12 @@ def main(argv: Sequence[str]) -> None:
     keep_compiled_programs()
     import dtjax
     from dtjax.evaluation.statistics import estimate
-    from dtjax.evaluation.sweep import sweep
-    from dtjax.io.folders import check_unused
-    from dtjax.io.runs import open_run
+    from dtjax.folders import as_path, check_unused
+    from dtjax.runs.folder import open_run
+    from dtjax.runs.sweep import sweep
 
     numbered = (Path("runs", f"demo-{n}" if n > 1 else "demo") for n in itertools.count(1))
-    out = args.out or next(path for path in numbered if not path.exists())
+    out = as_path(args.out or next(path for path in numbered if not path.exists()))
     check_unused(out)
     data, rows = dtjax.collect("pendulum"), []
     for name, config in _MODELS.items():

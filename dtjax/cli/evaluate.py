@@ -1,12 +1,14 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import tyro
 
-from dtjax.cli.options import Acting, Cluster, options, parse
+from dtjax.cli.flags import PolicyFlags, extended, flags_of
+from dtjax.cli.options import Cluster, options, parse
 from dtjax.cli.output import print_json, print_table
 from dtjax.errors import DtjaxError
+from dtjax.settings import Episodes
 
 
 @options
@@ -15,13 +17,8 @@ class Eval:
 
     run: tyro.conf.Positional[Path]
     env: str | None = None  # a Gymnasium id; by default the data's
-    episodes: int = 100  # per training seed and setting
-    seed: int = 0  # of the first episode
-    backend: Literal["auto", "jax", "gymnasium"] = "auto"
-    batch_size: int | None = None  # the most episodes at once; it changes no result
     video: Path | None = None  # also film the first episode, as an .mp4
     json: bool = False
-    acting: Acting
     cluster: Cluster
 
 
@@ -51,15 +48,17 @@ def table_row(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def main(argv: Sequence[str]) -> None:
-    args = parse(Eval, "eval", argv)
+    policy = PolicyFlags()
+    args = parse(extended(Eval, running=flags_of(Episodes()), acting=policy.group), "eval", argv)
+    passed, settings = vars(Episodes(**vars(args.running))), policy.settings(args.acting)
     prints = args.cluster.join()
-    from dtjax.evaluation.sweep import sweep
-    from dtjax.io.runs import open_run, restore
+    from dtjax.envs.catalog import as_task
+    from dtjax.runs.agent import restore
+    from dtjax.runs.folder import open_run
+    from dtjax.runs.sweep import sweep
 
-    run = open_run(args.run)
     agent = restore(args.run)
-    settings = args.acting.settings()
-    env = agent.task if args.env is None or (agent.task and agent.task.id == args.env) else args.env
+    env = agent.task if args.env is None else as_task(args.env, agent.task)
     if env is None:
         raise DtjaxError(
             f"The data of {args.run} named no environment; pass one, as in --env Hopper-v5."
@@ -67,8 +66,8 @@ def main(argv: Sequence[str]) -> None:
     if args.video and prints:
         from dtjax.viz.video import record_video
 
-        record_video(agent.policy(agent.seeds[0], **settings[0]), env, args.video, seed=args.seed)
-    passed = {name: getattr(args, name) for name in ("episodes", "seed", "backend", "batch_size")}
+        filmed = agent.policy(agent.seeds[0], **settings[0])
+        record_video(filmed, env, args.video, seed=passed["seed"])
     rows = []
     for row in sweep(agent, env, settings, progress=prints, **passed):
         rows.append(row)
@@ -77,4 +76,5 @@ def main(argv: Sequence[str]) -> None:
     if prints:
         if not args.json:
             print_table([table_row(row) for row in rows])
-        run.store_evaluations(rows)
+        if passed["max_steps"] is None:  # a report would take cut episodes for whole ones
+            open_run(args.run).store_evaluations(rows)

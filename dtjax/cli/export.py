@@ -3,7 +3,8 @@ from pathlib import Path
 
 import tyro
 
-from dtjax.cli.options import Acting, keep_compiled_programs, options, parse
+from dtjax.cli.flags import PolicyFlags, extended
+from dtjax.cli.options import keep_compiled_programs, options, parse
 from dtjax.cli.output import print_facts, print_json
 from dtjax.errors import DtjaxError
 
@@ -16,16 +17,16 @@ class Export:
     out: Path  # a new folder
     seed: int | None = None  # the training seed; by default the run's first
     json: bool = False
-    acting: Acting
 
 
 def main(argv: Sequence[str]) -> None:
-    args = parse(Export, "export", argv)
+    policy = PolicyFlags()
+    args = parse(extended(Export, acting=policy.group), "export", argv)
     keep_compiled_programs()
-    from dtjax.io.export import export
-    from dtjax.io.runs import restore
+    from dtjax.runs.agent import restore
+    from dtjax.runs.export import export
 
-    agent, (settings, *others) = restore(args.run), args.acting.settings()
+    agent, (settings, *others) = restore(args.run), policy.settings(args.acting)
     if others:
         raise DtjaxError("An export holds one policy; give each option one value.")
     difference = export(

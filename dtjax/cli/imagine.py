@@ -27,12 +27,14 @@ class Imagine:
 def main(argv: Sequence[str]) -> None:
     args = parse(Imagine, "imagine", argv)
     keep_compiled_programs()
-    from dtjax.io.load import load
-    from dtjax.io.runs import open_run, restore
-    from dtjax.viz.imagination import draw_all
+    from dtjax.agents.tt.figures import draw_all
+    from dtjax.folders import as_path
+    from dtjax.readers.load import load
+    from dtjax.runs.agent import restore
+    from dtjax.runs.sources import held_out_data
 
-    agent, out = restore(args.run), args.out or args.run / "imagine"
-    data = load(args.data) if args.data else open_run(args.run).held_out_data()
+    agent, out = restore(args.run), as_path(args.out or args.run / "imagine")
+    data = load(args.data) if args.data else held_out_data(agent.run)
     passed = {
         name: getattr(args, name)
         for name in ("episode", "step", "horizon", "samples", "follow", "seed")

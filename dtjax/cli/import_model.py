@@ -27,7 +27,7 @@ class Import:
 
 def main(argv: Sequence[str]) -> None:
     args = parse(Import, "import", argv)
-    from dtjax.io.huggingface import import_huggingface
+    from dtjax.agents.dt.huggingface import import_huggingface
 
     import_huggingface(
         **{name: value for name, value in vars(args).items() if name != "json" and value != ()}

@@ -6,7 +6,7 @@ import tyro
 
 from dtjax.cli.options import Reading, options, parse
 from dtjax.cli.output import print_facts, print_json, show
-from dtjax.io.folders import is_run
+from dtjax.folders import is_run
 
 _BAR = 40
 
@@ -76,17 +76,21 @@ def print_data(data: Any, as_json: bool) -> None:
 
 
 def print_run(path: str | Path, as_json: bool) -> None:
-    from dtjax.io.runs import open_run
+    from dtjax.runs.folder import open_run
 
-    run = open_run(path)
-    metrics, stages = run.records("metrics"), {}
+    folder = open_run(path)
+    run, metrics, stages = folder.run, folder.records("metrics"), {}
     for stage, learner in run.learners.items():
         last = [row for row in metrics if row["stage"] == stage][-len(run.seeds) :]
         keys: list[str] = [
             key for key in ("loss", "held_out_loss", "seconds") if last and key in last[0]
         ]
         means: dict[str, Any] = {key: sum(row[key] for row in last) / len(last) for key in keys}
-        stages[stage] = {"step": run.steps_done(stage), **means, "settings": vars(learner.config)}
+        stages[stage] = {
+            "step": folder.steps_done(stage),
+            **means,
+            "settings": vars(learner.config),
+        }
     env = run.task and run.task.id
     if as_json:
         about: Any = {

@@ -14,6 +14,8 @@ class Resume:
     run: tyro.conf.Positional[Path]
     steps: int | None = None  # a new total, to extend the run
     data: tuple[str, ...] = ()  # where the data is now, if it has moved
+    validation: tuple[str, ...] = ()  # the same, for its validation set
+    env: str | None = None  # for periodic evaluation, if the run's environment had no id
     json: bool = False
     cluster: Cluster
 
@@ -23,6 +25,12 @@ def main(argv: Sequence[str]) -> None:
     prints = args.cluster.join()
     from dtjax.training.api import resume
 
-    resume(args.run, args.data or None, steps=args.steps)
+    resume(
+        args.run,
+        args.data or None,
+        steps=args.steps,
+        env=args.env,
+        validation=args.validation or None,
+    )
     if prints:
         print_run(args.run, args.json)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from dtjax.base import Tree, pytree
+from dtjax.trees import Pytree, Tree
 
 Binning = Literal["quantile", "uniform"]
 # Pure quantiles lump a rare large value in with its ordinary neighbours, and leave the tails,
@@ -15,8 +15,7 @@ Binning = Literal["quantile", "uniform"]
 _EVEN_SHARE = 0.25
 
 
-@pytree
-class Bins:
+class Bins(Pytree):
     """Up to V bins for each of P columns."""
 
     edges: Float[Array, "P V"]  # lower edges; infinite past a column's last bin

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from dtjax.data.spaces import Field, Space
-from dtjax.data.trajectories import Trajectories
+from dtjax.data.trajectories import Profile, Trajectories
 from dtjax.errors import DtjaxError
 
 
@@ -73,3 +73,11 @@ def _recount(vector: np.ndarray, old: Space, new: Space) -> np.ndarray:
         for before, after in zip(old.fields, new.fields, strict=True)
     ]
     return vector + np.concatenate(shifts, dtype=np.float32)
+
+
+def conform(other: Trajectories, data: Trajectories) -> Trajectories:
+    """`other` in the spaces of `data`, of whose discrete values it may show only some."""
+    joined = join([data.select([0]), other]).select(range(1, 1 + other.episodes))
+    joined = dataclasses.replace(joined, name=other.name)
+    Profile.of(data).check_fits(joined, data.name)
+    return joined.delayed() if data.rewards_delayed else joined

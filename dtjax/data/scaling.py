@@ -2,11 +2,11 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
-from dtjax.base import Tree, pytree
 from dtjax.data.spaces import Space
 from dtjax.data.trajectories import Trajectories
+from dtjax.trees import Pytree, Tree
 
 _BLOCK = 1 << 16
 
@@ -39,9 +39,8 @@ def one_hot_columns(vector: Array, choices: tuple[int, ...]) -> Array:
     return jnp.concatenate([continuous, vector[..., columns] == values], axis=-1)
 
 
-@pytree
-class Scaling:
-    """Standardises observations, and maps continuous actions to [-1, 1] and back."""
+class Scaling(Pytree):
+    """Standardises observations, and holds the range of the logged actions."""
 
     mean: Float[Array, " S"]
     deviation: Float[Array, " S"]
@@ -57,13 +56,3 @@ class Scaling:
 
     def observation(self, vector: Float[Array, "... S"], space: Space) -> Array:
         return one_hot_columns((vector - self.mean) / self.deviation, space.choices)
-
-    def action(self, action: Float[Array, "... A"], space: Space) -> Array:
-        if space.discrete:
-            return one_hot_columns(action, space.choices)
-        span = self.action_high - self.action_low
-        return (2 * action - self.action_low - self.action_high) / jnp.where(span > 0, span, 1)
-
-    def real_action(self, unit: Float[ArrayLike, "... A"]) -> Array:
-        action = self.action_low + (unit + 1) / 2 * (self.action_high - self.action_low)
-        return jnp.clip(action, self.action_low, self.action_high)

@@ -16,11 +16,17 @@ from dtjax.errors import DtjaxError
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """The environment that a data set belongs to. It is only ever built from a registered id."""
+    """The environment that a data set belongs to. A stored one is only ever a registered id."""
 
     id: str
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
     reference: Sequence[float] | None = None  # the returns that score 0 and 100
+    # The caller's own environment or factory, which `id` then only describes.
+    live: Any = dataclasses.field(default=None, repr=False)
+
+    def to_json(self) -> dict[str, Any] | None:
+        stored = {"id": self.id, "options": self.options, "reference": self.reference}
+        return stored if self.live is None else None
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -103,3 +109,28 @@ class Trajectories:
         rewards = np.zeros_like(self.rewards)
         rewards[self.ends - 1] = self.returns
         return dataclasses.replace(self, rewards=rewards, rewards_delayed=True, recipe=None)
+
+
+@dataclasses.dataclass(frozen=True)
+class Profile:
+    """The facts about a data set that shape a network."""
+
+    observation_space: Space
+    action_space: Space
+    longest: int  # steps in an episode
+    rewards_delayed: bool = False
+
+    @staticmethod
+    def of(data: Trajectories) -> "Profile":
+        longest = int(data.lengths.max())
+        return Profile(data.observation_space, data.action_space, longest, data.rewards_delayed)
+
+    def check_fits(self, data: Trajectories, owner: str) -> None:
+        """Refuses data from another task than `owner`'s."""
+        for which in ("observation_space", "action_space"):
+            ours, theirs = getattr(self, which), getattr(data, which)
+            if str(ours) != str(theirs):
+                raise DtjaxError(
+                    f"{data.name} has the {which.replace('_', ' ')} {theirs}, but {owner} "
+                    f"has {ours}; use data from the same task."
+                )

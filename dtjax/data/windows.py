@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from dtjax.base import Key, Tree, pytree
 from dtjax.data.spaces import Flat
 from dtjax.data.trajectories import Trajectories
+from dtjax.trees import Key, Pytree, Tree, take
 
 
 class Steps(NamedTuple):
@@ -28,8 +28,7 @@ class Steps(NamedTuple):
     terminal: Bool[Array, "..."]  # the task ended here; never set by a timeout
 
 
-@pytree
-class Split:
+class Split(Pytree):
     """All steps, and which of them may be drawn. Training and held-out splits share `steps`."""
 
     steps: Steps
@@ -44,10 +43,6 @@ class Split:
         return take(self.steps, rows)
 
 
-def take(tree: Tree, rows: Tree) -> Tree:
-    return jax.tree.map(lambda array: array[rows], tree)
-
-
 def as_steps(data: Trajectories, outcome: np.ndarray) -> Steps:
     timestep = data.timesteps()
     terminal = np.zeros(data.steps, bool)
@@ -58,8 +53,11 @@ def as_steps(data: Trajectories, outcome: np.ndarray) -> Steps:
 
 
 def held_out_episodes(episodes: int, fraction: float) -> np.ndarray:
-    """Which episodes training never sees: a fixed draw, and none from fewer than 20 episodes."""
-    count = max(1, int(episodes * fraction)) if episodes >= 20 and fraction else 0
+    """Which episodes training never sees: a fixed draw, of at least one from 20 episodes on."""
+    if episodes >= 20 and fraction:
+        count = max(1, int(episodes * fraction))
+    else:
+        count = min(int(episodes * fraction + 0.5), episodes - 1)
     return np.sort(np.random.default_rng(0).permutation(episodes)[:count])
 
 

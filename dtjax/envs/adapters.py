@@ -1,15 +1,79 @@
-"""Runs a JAX environment behind Gymnasium's interface."""
+"""The caller's own environments, and JAX ones behind Gymnasium's interface."""
 
+import contextlib
+import copy
+import dataclasses
 import functools
+import hashlib
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import gymnasium
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from dtjax.base import Environment, Key, Tree
-from dtjax.envs.catalog import built_in
+from dtjax.base import Environment, Transition
+from dtjax.data.trajectories import Task
+from dtjax.envs.grids import BUILT_IN
+from dtjax.errors import DtjaxError
+from dtjax.trees import Key, Tree
+
+
+@dataclasses.dataclass(frozen=True)
+class Snapshot:
+    """A JAX environment as it is now. Two are equal if one compiled program serves both."""
+
+    env: Environment = dataclasses.field(compare=False)
+    identity: Hashable
+
+    @staticmethod
+    def of(env: Environment) -> "Snapshot":
+        """Known by what it computes, as its attributes may have changed since it was compiled."""
+        if isinstance(env, Snapshot):
+            return env
+        # JAX remembers arrays and methods by identity, and so would miss a change made in place.
+        with contextlib.suppress(TypeError, ValueError, copy.Error):
+            env = copy.deepcopy(env)
+        space = env.action_space
+
+        def one_step(key: Key, action: Array) -> Tree:
+            state, observation = env.reset(key)
+            return observation, env.step(state, action, key)
+
+        key, action = jax.eval_shape(jax.random.key, 0), np.zeros(space.shape, space.dtype)
+        digest = hashlib.sha256(jax.jit(one_step).lower(key, action).as_text().encode())
+        for bound in ("low", "high"):
+            digest.update(np.asarray(getattr(space, bound, ())).tobytes())
+        return Snapshot(env, (digest.digest(), int(env.max_steps)))
+
+    @property
+    def observation_space(self) -> Any:
+        return self.env.observation_space
+
+    @property
+    def action_space(self) -> Any:
+        return self.env.action_space
+
+    @property
+    def max_steps(self) -> int:
+        return self.env.max_steps
+
+    def reset(self, key: Key) -> tuple[Tree, Tree]:
+        return self.env.reset(key)
+
+    def step(self, state: Tree, action: Array, key: Key) -> tuple[Tree, Transition]:
+        return take_step(self.env, state, action, key)
+
+
+def take_step(env: Environment, state: Tree, action: Array, key: Key) -> tuple[Tree, Transition]:
+    """With the reward as one float and the ending as one flag, whatever their types were."""
+    state, (observation, reward, terminated) = env.step(state, action, key)
+    if jnp.size(reward) != 1 or jnp.size(terminated) != 1:
+        raise DtjaxError("An environment's step must give one reward and one flag; sum its parts.")
+    reward, terminated = jnp.asarray(reward, jnp.float32), jnp.asarray(terminated, bool)
+    return state, Transition(observation, reward.reshape(()), terminated.reshape(()))
 
 
 def environment_key(seed: Array, step: Array | int) -> Key:
@@ -18,12 +82,12 @@ def environment_key(seed: Array, step: Array | int) -> Key:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _reset(env: Environment, seed: Array) -> Tree:
+def _reset(env: Snapshot, seed: Array) -> Tree:
     return env.reset(environment_key(seed, 0))
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _step(env: Environment, state: Tree, action: Array, seed: Array, step: Array) -> Tree:
+def _step(env: Snapshot, state: Tree, action: Array, seed: Array, step: Array) -> Tree:
     return env.step(state, action, environment_key(seed, step))
 
 
@@ -31,7 +95,10 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
     """A seed gives the same episode here as in the compiled loop."""
 
     def __init__(self, env: Environment | str, **options: Any) -> None:
-        self._env = built_in(env, **options) if isinstance(env, str) else env
+        if isinstance(env, str):
+            built_in = BUILT_IN[env](**options)
+            env = Snapshot(built_in, identity=built_in)
+        self._env = Snapshot.of(env)
         self.observation_space = self._env.observation_space
         self.action_space = self._env.action_space
 
@@ -49,3 +116,39 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
         )
         truncated = self._steps >= self._env.max_steps
         return jax.tree.map(np.array, observation), float(reward), bool(terminated), truncated, {}
+
+
+class _Borrowed(gymnasium.Wrapper[Any, Any, Any, Any]):
+    def close(self) -> None:
+        """The caller's own environment stays open."""
+
+
+def is_pure(env: Any) -> bool:
+    return isinstance(env, Environment) and not isinstance(env, (gymnasium.Env, type))
+
+
+def own_task(given: Any) -> Task:
+    """Of an environment, or of a factory, which is called once to see what it makes."""
+    is_factory = callable(given) and not (is_pure(given) or isinstance(given, gymnasium.Env))
+    env = given() if is_factory else given
+    if is_pure(env):
+        return Task(type(env).__name__, live=env)
+    if not isinstance(env, gymnasium.Env):
+        raise DtjaxError(
+            f"A {type(env).__name__} is not an environment; pass an id, a single environment or "
+            "a function that makes one, or wrap a functional one in dtjax.Functional."
+        )
+    spec = env.unwrapped.spec
+    name = spec.id if spec else type(env.unwrapped).__name__
+    return Task(name, live=_beginning_with(env, given) if is_factory else env)
+
+
+def _beginning_with(first: Any, factory: Callable[[], Any]) -> Callable[[], Any]:
+    waiting = [first]
+    return lambda: waiting.pop() if waiting else factory()
+
+
+def own_maker(live: Any) -> Callable[[], Any]:
+    if isinstance(live, gymnasium.Env):
+        return functools.partial(_Borrowed, live)
+    return functools.partial(AsGymnasium, Snapshot.of(live)) if is_pure(live) else live

@@ -1,17 +1,22 @@
-"""Environments by id: what is registered, which have a JAX form, and their reference returns."""
+"""Finds and builds environments, their JAX forms, and their reference returns."""
 
 import contextlib
+import functools
 import importlib.util
 import io
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import gymnasium
 
 from dtjax.base import Environment
 from dtjax.data.trajectories import Task
+from dtjax.envs import adapters
 from dtjax.envs.classic import pendulum
-from dtjax.envs.grids import KeyDoor, Maze
+from dtjax.envs.grids import BUILT_IN
 from dtjax.errors import DtjaxError, first_line, require
+
+EnvLike: TypeAlias = str | Task | Environment | gymnasium.Env[Any, Any] | Callable[[], Any]
 
 # The returns that D4RL scores as 0 and 100.
 D4RL_REFERENCES = {
@@ -20,7 +25,6 @@ D4RL_REFERENCES = {
     "HalfCheetah": (-280.178953, 12135.0),
     "Ant": (-325.6, 3879.7),
 }
-_BUILT_IN: dict[str, Any] = {"dtjax/KeyDoor-v0": KeyDoor, "dtjax/Maze-v0": Maze}
 _POINT_MAZE_LIMITS = {"UMaze": 300, "Medium": 600, "Large": 800}  # as in Gymnasium-Robotics
 
 
@@ -38,7 +42,7 @@ _MJX_IDS = {
 def register_environments() -> None:
     for robot in D4RL_REFERENCES:
         gymnasium.register(d4rl_task(robot).id, f"dtjax.envs.d4rl:{robot}", max_episode_steps=1000)
-    for env_id, build in _BUILT_IN.items():
+    for env_id, build in BUILT_IN.items():
         adapter = "dtjax.envs.adapters:AsGymnasium"
         gymnasium.register(
             env_id, adapter, kwargs={"env": env_id}, max_episode_steps=build.max_steps
@@ -52,21 +56,28 @@ def register_environments() -> None:
         )
 
 
-def as_task(env: str | Task) -> Task:
-    """A typed id may name a module to import, as `module:Env-v0`. A stored one never does."""
+def as_task(env: EnvLike, logged: Task | None = None) -> Task:
+    """The id of the `logged` task stands for that task, with its options.
+
+    A typed id may name a module to import, as `module:Env-v0`. A stored one never does.
+    """
     if isinstance(env, Task):
         return env
+    if not isinstance(env, str):
+        return adapters.own_task(env)
     module, _, env_id = env.rpartition(":")
     if module:
         try:
             importlib.import_module(module)
         except ImportError as error:
             raise DtjaxError(f"Cannot import '{module}' for {env}: {first_line(error)}.") from error
-    known = {task.id: task for task in map(d4rl_task, D4RL_REFERENCES)}
+    known = {task.id: task for task in [*map(d4rl_task, D4RL_REFERENCES), logged] if task}
     return known.get(env_id, Task(env_id))
 
 
 def make(task: Task, **options: Any) -> gymnasium.Env[Any, Any]:
+    if task.live is not None:
+        return maker(task)()
     if task.id not in gymnasium.registry:
         for package in ("gymnasium_robotics", "ale_py"):  # these register ids when imported
             if importlib.util.find_spec(package):
@@ -87,20 +98,24 @@ def make(task: Task, **options: Any) -> gymnasium.Env[Any, Any]:
         raise DtjaxError(f"Cannot build {task.id}: {first_line(error)}.") from error
 
 
-def built_in(env_id: str, **options: Any) -> Environment:
-    return _BUILT_IN[env_id](**options)
+def maker(task: Task) -> Callable[[], gymnasium.Env[Any, Any]]:
+    """Makes many of a task's environments."""
+    return functools.partial(make, task) if task.live is None else adapters.own_maker(task.live)
 
 
-def jax_form(task: Task, with_mjx: bool) -> Environment | None:
+def jax_form(task: Task, with_mjx: bool) -> adapters.Snapshot | None:
     """The same task in pure JAX, if there is one."""
-    if task.id in _BUILT_IN:
-        return built_in(task.id, **task.options)
-    if task.options:
-        return None
-    if task.id == "Pendulum-v1":
-        return pendulum()
-    if task.id in _MJX_IDS and with_mjx:
+    if task.live is not None:
+        return adapters.Snapshot.of(task.live) if adapters.is_pure(task.live) else None
+    env: Environment
+    if task.id in BUILT_IN:
+        env = BUILT_IN[task.id](**task.options)
+    elif task.id == "Pendulum-v1" and not task.options:
+        env = pendulum()
+    elif task.id in _MJX_IDS and with_mjx and not task.options:
         from dtjax.envs.mjx import locomotion
 
-        return locomotion(task.id)
-    return None
+        env = locomotion(task.id)
+    else:
+        return None
+    return adapters.Snapshot(env, identity=env)

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from dtjax.base import Key, Transition, Tree
+from dtjax.base import Transition
+from dtjax.trees import Key, Tree
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

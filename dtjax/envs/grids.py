@@ -9,7 +9,8 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array
 
-from dtjax.base import Key, Transition, Tree
+from dtjax.base import Transition
+from dtjax.trees import Key, Tree
 
 _MOVES = np.array([[-1, 0], [1, 0], [0, -1], [0, 1]])
 _SIDE, _KEY_STEPS, _EMPTY_STEPS, _DOOR_STEPS = 4, 10, 10, 10
@@ -119,3 +120,6 @@ class Maze:
 
     def _observe(self, position: Array) -> Tree:
         return {"achieved_goal": position, "desired_goal": jnp.asarray(self.goal)}
+
+
+BUILT_IN: dict[str, Any] = {"dtjax/KeyDoor-v0": KeyDoor, "dtjax/Maze-v0": Maze}

@@ -5,14 +5,14 @@ import functools
 import sys
 from typing import Any, NamedTuple
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from dtjax.base import Key, Transition, Tree
-from dtjax.data.trajectories import Task
-from dtjax.envs.catalog import make
+from dtjax.base import Transition
 from dtjax.errors import require
+from dtjax.trees import Key, Tree
 
 with contextlib.redirect_stdout(sys.stderr):  # its import prints
     mjx = require("mujoco.mjx", "mjx")
@@ -28,7 +28,7 @@ class Locomotion:
     """Every constant is read from the Gymnasium environment, so that the two cannot drift apart."""
 
     def __init__(self, env_id: str) -> None:
-        wrapped: Any = make(Task(env_id))
+        wrapped: Any = gymnasium.make(env_id, disable_env_checker=True)
         self.max_steps: int = wrapped.spec.max_episode_steps
         self.observation_space = wrapped.observation_space
         self.action_space = wrapped.action_space

@@ -1,30 +1,32 @@
 """A policy in the user's own control loop."""
 
 import functools
-import os
-from collections.abc import Sequence
+import threading
 from typing import Any, Self
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from dtjax import hardware
 from dtjax.base import Policy
 from dtjax.data.spaces import Field
 from dtjax.errors import DtjaxError
+from dtjax.evaluation.exported import read_export
 from dtjax.evaluation.step import Inputs, blank, decide, decide_many, episode_seeds
+from dtjax.folders import PathLike
+from dtjax.runtime import compiler, kernels
+from dtjax.runtime.team import ROWS, Team
 
 
 class Actor:
     """Raw observations in, valid actions out; it keeps the history.
 
     With `num_envs`, observations, rewards and actions have a leading axis of that size. Episodes
-    take the seeds `seed`, `seed + 1`, ... as they begin, just as in `evaluate`.
+    take the seeds `seed`, `seed + 1`, ... as they begin, just as in `evaluate`. Calls from
+    several threads take turns.
     """
 
     def __init__(self, policy: Policy, num_envs: int | None = None, seed: int = 0) -> None:
-        if isinstance(policy, Sequence) or not hasattr(policy, "act"):
+        if not isinstance(policy, Policy):
             raise DtjaxError("An Actor takes one policy, as from agent.policy(seed=0).")
         self._batch = () if num_envs is None else (num_envs,)
         self._space, self._next_seed = policy.observation_space, seed + (num_envs or 1)
@@ -33,19 +35,16 @@ class Actor:
         self._steps, self._info = self._blank.step, None
         # The weights are baked into the program: passing them would add a tenth to DT's latency.
         step = functools.partial(decide_many if self._batch else decide, jax.device_put(policy))
-        self.cores, place = 1, None
-        if devices := hardware.cores_for_episodes(num_envs or 1, policy.working_bytes):
-            mesh, rows = Mesh(devices, ("episodes",)), PartitionSpec("episodes")
-            step = jax.shard_map(step, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False)
-            self.cores, place = len(devices), NamedSharding(mesh, rows)
-        self._state = jax.device_put(states, place)
-        self._step = hardware.jit(step, "small")
+        self.team = Team.for_decisions(num_envs or 1, policy.working_bytes)
+        self._state = (
+            self.team.place(states, ROWS) if self.team.size > 1 else jax.device_put(states)
+        )
+        self._step = compiler.jit(self.team.share(step, ROWS, ROWS), "small")
+        self._turn = threading.Lock()
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], num_envs: int | None = None, seed: int = 0) -> Self:
+    def load(cls, path: PathLike, num_envs: int | None = None, seed: int = 0) -> Self:
         """Runs what `dtjax export` wrote. Flax is not needed."""
-        from dtjax.evaluation.exported import read_export
-
         return cls(read_export(path), num_envs, seed)
 
     def warm_up(self) -> Self:
@@ -59,16 +58,13 @@ class Actor:
 
     def reset(self, which: Any = None) -> None:
         """Forgets the history of all environments, or of those given by index or by a mask."""
-        chosen = np.zeros(self._steps.size, bool)
-        try:
-            chosen[slice(None) if which is None else which] = True
-        except IndexError as error:
-            raise DtjaxError(f"Cannot reset {which!r} among {chosen.size} environments.") from error
-        begun = chosen & (self._steps.ravel() > 0)
-        seeds = np.where(begun, self._next_seed + np.cumsum(begun) - 1, self._seeds.ravel())
-        self._seeds = seeds.astype(np.uint32).reshape(self._batch)
-        self._steps = np.where(chosen.reshape(self._batch), np.int32(0), self._steps)
-        self._next_seed += int(begun.sum())
+        chosen = _as_mask(which, self._steps.size)
+        with self._turn:
+            begun = chosen & (self._steps.ravel() > 0)
+            seeds = np.where(begun, self._next_seed + np.cumsum(begun) - 1, self._seeds.ravel())
+            self._seeds = seeds.astype(np.uint32).reshape(self._batch)
+            self._steps = np.where(chosen.reshape(self._batch), np.int32(0), self._steps)
+            self._next_seed += int(begun.sum())
 
     def act(self, observation: Any, reward: Any = 0.0) -> Any:
         """`reward` is the previous step's. Bad input raises, and leaves the history as it was."""
@@ -76,16 +72,18 @@ class Actor:
         leaves = [self._checked(leaf, field, "observation") for field, leaf in fields]
         if self._batch and np.ndim(reward) == 0:
             reward = np.full(self._batch, reward)
-        inputs = Inputs(leaves, self._checked(reward, _REWARD, "reward"), self._seeds, self._steps)
-        action, self._state, self._info = self._step(self._state, inputs)
-        self._steps = np.asarray(self._steps + 1)
-        hardware.await_briefly(action)
+        reward = self._checked(reward, _REWARD, "reward")
+        with self._turn:
+            inputs = Inputs(leaves, reward, self._seeds, self._steps)
+            action, self._state, self._info = self._step(self._state, inputs)
+            self._steps = np.asarray(self._steps + 1)
+        kernels.await_briefly(action)
         return np.array(action)[()]
 
     @property
     def plan(self) -> Any:
-        """TT's best beam at its last replanning: states, actions, rewards and score. Else None."""
-        return jax.tree.map(np.array, self._info) if self._info else None
+        """The last decision's info, or None. A planner's is its best beam, as a `Plan`."""
+        return jax.tree.map(np.array, self._info) if jax.tree.leaves(self._info) else None
 
     def _checked(self, value: Any, field: Field, what: str) -> np.ndarray:
         """Our own copy of `value`, as the caller may reuse its buffer."""
@@ -120,3 +118,20 @@ class Actor:
 
 
 _REWARD = Field((), "box", ())
+
+
+def _as_mask(which: Any, count: int) -> np.ndarray:
+    which = list(which) if isinstance(which, (tuple, set)) else which
+    chosen = np.zeros(count, bool)
+    try:
+        chosen[slice(None) if which is None else which] = True
+    except IndexError as error:
+        raise DtjaxError(f"Cannot reset {which!r} among {count} environments.") from error
+    given = np.asarray(which)
+    flags = given.dtype.kind in "iu" and given.size == count and np.isin(given, (0, 1)).all()
+    if flags and not np.array_equal(given.ravel(), np.arange(count)):
+        raise DtjaxError(
+            f"{given.tolist()} may be indices or a mask; pass a mask as booleans, "
+            "as from .astype(bool), or each index once and in order."
+        )
+    return chosen

@@ -1,21 +1,23 @@
 """The driver for JAX environments: plan, act and replan for all episodes in one XLA program."""
 
+import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, ArrayLike, UInt32
 
-from dtjax import hardware
-from dtjax.base import Environment, Key, Policy, Tree
-from dtjax.envs.adapters import environment_key
+from dtjax.base import Environment, Policy
+from dtjax.envs.adapters import Snapshot, environment_key, take_step
 from dtjax.envs.compatibility import into_space
 from dtjax.evaluation.step import Inputs, Outcomes, blank, decide_many
+from dtjax.runtime import compiler, hardware
+from dtjax.runtime.team import COPIED, ROWS, Team, over_rows
+from dtjax.trees import Key, Tree
 
 
 class _Slots(NamedTuple):
@@ -30,17 +32,18 @@ class _Slots(NamedTuple):
     earned: Array
 
 
-def _over_slots(function: Callable[..., Tree]) -> Callable[..., Tree]:
-    """`vmap`, but a loop on a CPU, whose vector code rounds the last slots differently."""
-    if not hardware.on_cpu():
-        return jax.vmap(function)
-    return lambda *columns: jax.lax.map(lambda row: function(*row), columns)
-
-
 def rollout(
-    policy: Policy, env: Environment, seeds: UInt32[ArrayLike, " E"], batch_size: int | None = None
+    policy: Policy,
+    env: Environment,
+    seeds: UInt32[ArrayLike, " E"],
+    batch_size: int | None = None,
+    max_steps: int | None = None,
 ) -> Outcomes:
-    """Runs one episode per seed. Pure: `jit` it with `env` static, or `vmap` it over policies."""
+    """Runs one episode per seed. Pure: `jit` it with `env` static, or `vmap` it over policies.
+
+    An episode in which the policy is shown NaN or infinity has a return of NaN.
+    """
+    limit = min(env.max_steps, max_steps or env.max_steps)
     seeds = jnp.asarray(seeds, jnp.uint32)
     count, width = len(seeds), hardware.side_by_side(policy.working_bytes)
     live = min(batch_size or width, width)
@@ -49,7 +52,7 @@ def rollout(
         return jax.vmap(environment_key)(seed, step)
 
     def begin(episode: Array) -> Tree:
-        return _over_slots(env.reset)(keys(seeds[episode], 0 * episode))
+        return over_rows(env.reset)(keys(seeds[episode], 0 * episode))
 
     def advance(carry: tuple[_Slots, Array, Outcomes]) -> tuple[_Slots, Array, Outcomes]:
         slots, begun, outcomes = carry
@@ -58,10 +61,12 @@ def rollout(
         inputs = Inputs(fields, slots.reward, seed, slots.step)
         action, memory, _ = decide_many(policy, slots.memory, inputs)
         action = jax.vmap(lambda row: into_space(row, env.action_space))(action)
-        world, moved = _over_slots(env.step)(slots.world, action, keys(seed, step))
+        move = over_rows(functools.partial(take_step, env))
+        world, moved = move(slots.world, action, keys(seed, step))
         observation, reward, terminated = moved
-        earned = slots.earned + reward
-        done = (terminated | (step >= env.max_steps)) & (slots.episode < count)
+        finite = jnp.stack([jnp.isfinite(field).reshape(width, -1).all(axis=1) for field in fields])
+        earned = jnp.where(finite.all(axis=0), slots.earned + reward, jnp.nan)
+        done = (terminated | (step >= limit)) & (slots.episode < count)
         row = jnp.where(done, slots.episode, count)
         outcomes = jax.tree.map(
             lambda column, value: column.at[row].set(value, mode="drop"),
@@ -86,39 +91,49 @@ def rollout(
     return jax.lax.while_loop(lambda carry: jnp.any(carry[0].episode < count), advance, start)[2]
 
 
-@functools.lru_cache(maxsize=8)
-def program(env: Environment, batch_size: int | None) -> Any:
-    """(stacked policies, seeds) -> outcomes, with the episodes shared out over local devices."""
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """Runs stacked policies, with the episodes shared out over a team."""
 
-    def share(policies: Policy, seeds: Array) -> Outcomes:
-        one = functools.partial(rollout, env=env, seeds=seeds, batch_size=batch_size)
-        # A CPU gains nothing from batching over weights.
-        return jax.lax.map(one, policies) if hardware.on_cpu() else jax.vmap(one)(policies)
+    env: Snapshot
+    policies: int = 1
+    team: Team = dataclasses.field(default_factory=Team)
+    batch_size: int | None = None  # of each member
+    max_steps: int | None = None
 
-    sharded = jax.shard_map(
-        share,
-        mesh=Mesh(jax.local_devices(), ("episodes",)),
-        in_specs=(PartitionSpec(), PartitionSpec("episodes")),
-        out_specs=PartitionSpec(None, "episodes"),
-        check_vma=False,
-    )
-    return hardware.jit(sharded, "small")
+    def __call__(self, policies: Policy, seeds: Array) -> Outcomes:
+        """Outcomes of shape [episodes, policies]."""
+
+        def share(policies: Policy, seeds: Array) -> Outcomes:
+            def run(policy: Policy, _: Array) -> Outcomes:
+                return rollout(policy, self.env, seeds, self.batch_size, self.max_steps)
+
+            # The index gives a policy without weights something to be mapped over.
+            return jax.tree.map(jnp.transpose, over_rows(run)(policies, jnp.arange(self.policies)))
+
+        return self.team.share(share, (COPIED, ROWS), ROWS)(policies, seeds)
+
+
+@functools.cache
+def _run() -> Any:
+    return compiler.jit(Program.__call__, "small", static_argnums=0)
 
 
 def run_compiled(
-    policies: Sequence[Policy], env: Environment, seeds: np.ndarray, batch_size: int | None
+    policies: Sequence[Policy],
+    env: Snapshot,
+    seeds: np.ndarray,
+    batch_size: int | None,
+    max_steps: int | None,
 ) -> Outcomes:
     """Outcomes of shape [policies, episodes]."""
-    stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *policies)
     # A batch costs the same however few of its slots are used, so a core needs a batch of its own.
-    running = min(batch_size or len(seeds), len(seeds))
-    working = policies[0].working_bytes
-    batches = math.ceil(running / hardware.side_by_side(working))
-    cores = min(hardware.divisible_cores(working), batches)
-    padded = np.pad(seeds, (0, -len(seeds) % (cores * jax.local_device_count())), mode="edge")
-    shares = np.split(padded, cores)
-    # Threads run one and the same program, so that their number changes no rounding.
-    run = program(env, batch_size and batch_size // cores).lower(stacked, shares[0]).compile()
-    begun = [hardware.meanwhile(lambda s: jax.device_get(run(stacked, s)), s) for s in shares]
-    outcomes = [share.result() for share in begun]
-    return Outcomes(*(np.hstack(column)[:, : len(seeds)] for column in zip(*outcomes, strict=True)))
+    running, working = min(batch_size or len(seeds), len(seeds)), policies[0].working_bytes
+    team = Team.of(math.ceil(running / hardware.side_by_side(working)), working)
+    program = Program(
+        env, len(policies), team, batch_size and max(1, batch_size // team.size), max_steps
+    )
+    stacked = team.place(jax.tree.map(lambda *leaves: np.stack(leaves), *policies))
+    padded = team.place(np.pad(seeds, (0, -len(seeds) % team.size), mode="edge"), ROWS)
+    outcomes = jax.device_get(_run()(program, stacked, padded))
+    return Outcomes(*(column[: len(seeds)].T for column in outcomes))

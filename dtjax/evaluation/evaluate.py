@@ -1,178 +1,110 @@
-"""`dtjax.evaluate`: picks a driver for an environment, and summarises the episodes."""
+"""`dtjax.evaluate`: picks a driver for an environment, and runs policies in it."""
 
-import contextlib
-import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any
 
-import gymnasium
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 
-from dtjax import hardware
-from dtjax.base import Environment, Policy
+from dtjax.base import Policy
 from dtjax.console import progress_bar
 from dtjax.data.trajectories import Task
 from dtjax.envs import catalog
-from dtjax.envs.adapters import AsGymnasium
+from dtjax.envs.adapters import AsGymnasium, Snapshot
 from dtjax.envs.compatibility import check_spaces
 from dtjax.errors import DtjaxError
 from dtjax.evaluation.compiled import run_compiled
-from dtjax.evaluation.hosted import Hosted, is_thread_safe
-from dtjax.evaluation.statistics import Estimate, estimate
+from dtjax.evaluation.deciders import Actable
+from dtjax.evaluation.hosted import Hosted
+from dtjax.evaluation.pool import Pool
+from dtjax.evaluation.result import Result
 from dtjax.evaluation.step import Outcomes, episode_seeds
-
-Backend = Literal["auto", "jax", "gymnasium"]
-EnvLike = str | Task | Environment | gymnasium.Env[Any, Any] | Callable[[], Any]
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Result:
-    """Arrays are [episodes] for one policy, and [policies, episodes] for a list."""
-
-    returns: np.ndarray
-    lengths: np.ndarray
-    terminated: np.ndarray
-    env: str
-    backend: str
-    reference: Sequence[float] | None = None  # the returns that score 0 and 100
-
-    def __repr__(self) -> str:
-        return f"Result({self.env}, {self.returns.size} episodes, mean return {self.mean})"
-
-    def __getitem__(self, policies: Any) -> "Result":
-        arrays = {name: getattr(self, name)[policies] for name in Outcomes._fields}
-        return dataclasses.replace(self, **arrays)
-
-    @functools.cached_property
-    def _estimates(self) -> tuple[Estimate, Estimate]:
-        return estimate(self.returns)
-
-    @property
-    def mean(self) -> Estimate:
-        return self._estimates[0]
-
-    @property
-    def interquartile_mean(self) -> Estimate:
-        return self._estimates[1]
-
-    @property
-    def score(self) -> Estimate | None:
-        """The normalised mean, where the environment has reference returns."""
-        return self.normalise(self.mean)
-
-    def normalise(self, returns: Estimate) -> Estimate | None:
-        if self.reference is None:
-            return None
-        low, high = self.reference
-        return Estimate(*(100 * (value - low) / (high - low) for value in returns))
-
-    def to_json(self) -> dict[str, Any]:
-        summary: dict[str, Any] = {"env": self.env, "backend": self.backend}
-        summary |= {"episodes": self.returns.shape[-1], "length_mean": float(self.lengths.mean())}
-        for name, raw in (("mean", self.mean), ("iqm", self.interquartile_mean)):
-            for unit, found in (("return", raw), ("score", self.normalise(raw))):
-                if found is not None:
-                    summary |= {f"{unit}_{name}": found.value, f"{unit}_{name}_interval": found[1:]}
-        by_seed = np.atleast_2d(self.returns).tolist()
-        return summary | {"returns": self.returns.ravel().tolist(), "returns_by_seed": by_seed}
+from dtjax.runtime import hardware, hosts
+from dtjax.settings import Episodes
 
 
 def evaluate(
-    policy: Policy | Sequence[Policy],
-    env: EnvLike | None,
-    episodes: int = 100,
+    policy: Actable | Sequence[Actable],
+    env: catalog.EnvLike | None,
+    episodes: int = Episodes.episodes,
     *,
-    seed: int = 0,
-    backend: Backend = "auto",
-    batch_size: int | None = None,
     progress: bool = True,
+    **options: Any,
 ) -> Result:
     """Runs the episodes with seeds `seed`, `seed + 1`, ... under each policy.
 
     Args:
-        policy: One, or a list that differs only in traced leaves: weights, targets or goals.
-        env: A Gymnasium id, environment or factory; an agent's `task`; or a JAX environment.
-        backend: "jax" runs everything as one XLA program, and "gymnasium" steps from Python.
-        batch_size: The most episodes that run at once. It changes no result.
+        policy: One, or a list. A plain function from an observation to an action is a baseline:
+            it meets the same episodes, one after another.
+        env: A Gymnasium id, an agent's `task`, or an instance or factory of a Gymnasium or JAX
+            environment.
+        options: The other settings of `Episodes`: `seed`, `backend`, `batch_size`, `max_steps`.
     """
+    settings = Episodes(episodes=episodes).replace(**options)
     policies = list(policy) if isinstance(policy, Sequence) else [policy]
-    if not policies or not all(hasattr(each, "act") for each in policies):
-        raise DtjaxError("evaluate takes a policy or a list of them; call agent.policy() first.")
-    if len({jax.tree.structure(each) for each in policies}) > 1:
-        raise DtjaxError("These policies differ in kind or search settings; evaluate them apart.")
+    if not policies or not all(isinstance(each, Policy) or callable(each) for each in policies):
+        raise DtjaxError(
+            "evaluate takes a policy, a function or a list of them; call agent.policy() first."
+        )
     if env is None:
         raise DtjaxError("The data named no environment; pass one, as in --env Hopper-v5.")
-    if backend not in ("auto", "jax", "gymnasium") or (batch_size is not None and batch_size < 1):
-        raise DtjaxError("The backend must be auto, jax or gymnasium, and the batch size positive.")
-    seeds = episode_seeds(seed, episodes)
-    spaces = (policies[0].observation_space, policies[0].action_space)
-    seeds = np.pad(seeds, (0, -episodes % jax.process_count()), mode="edge")
-    seeds = np.split(seeds, jax.process_count())[jax.process_index()]
-    task = catalog.as_task(env) if isinstance(env, (str, Task)) else None
-    name, pure = task.id if task else _name(env), _jax_form(task or env, backend)
-    if pure is not None:
-        check_spaces(*spaces, pure, "The policy", name)
-        outcomes = run_compiled(policies, pure, seeds, batch_size)
-    else:
-        given = isinstance(env, gymnasium.Env)
-        make_env = _factory(task or env)
-        with contextlib.closing(make_env()) as example:
-            check_spaces(*spaces, example, "The policy", name)
-            driver = Hosted(make_env, 1 if given else batch_size, is_thread_safe(example))
-        with progress_bar("Evaluating", len(policies) * len(seeds), show=progress) as advance:
-            driver.on_episode = lambda _: advance()
-            outcomes = driver.run(policies, seeds)
-    if jax.process_count() > 1:
-        shares = multihost_utils.process_allgather(outcomes)
-        outcomes = Outcomes(*(np.hstack(column)[:, :episodes] for column in shares))
-    if not np.isfinite(outcomes.returns).all():
-        raise DtjaxError(f"{name} gave a reward that is not finite; check its step function.")
-    result = Result(
-        outcomes.returns.astype(float), *outcomes[1:], name, "gymnasium" if pure is None else "jax",
-        task.reference if task else None,
-    )  # fmt: skip
+    task = catalog.as_task(env)
+    pure = _jax_form(task, settings)
+    seeds = hosts.own_share(episode_seeds(settings.seed, settings.episodes))
+    groups = [
+        _run_alike(list(alike), task, pure, seeds, settings, progress)
+        for _, alike in itertools.groupby(policies, _shape)
+    ]
+    outcomes = Outcomes(*map(np.concatenate, zip(*groups, strict=True)))
+    returns, lengths, terminated = hosts.joined_shares(outcomes, settings.episodes)
+    if not np.isfinite(returns).all():
+        raise DtjaxError(f"{task.id} returned NaN or infinity; check its step function.")
+    backend = "gymnasium" if pure is None else "jax"
+    result = Result(returns.astype(float), lengths, terminated, task.id, backend, task.reference)
     return result if isinstance(policy, Sequence) else result[0]
 
 
-def _name(env: Any) -> str:
-    return getattr(getattr(env, "spec", None), "id", None) or type(env).__name__
-
-
-def _is_pure(env: Any) -> bool:
-    return hasattr(env, "max_steps") and not isinstance(env, gymnasium.Env)
-
-
-def _jax_form(env: Any, backend: Backend) -> Environment | None:
-    if backend == "gymnasium":
+def _shape(policy: Actable) -> Any:
+    """Policies that differ only in traced values, such as weights or targets, run as one batch."""
+    if not isinstance(policy, Policy):
         return None
-    if isinstance(env, Task):  # MJX is many times slower than MuJoCo on a CPU
-        pure = catalog.jax_form(env, with_mjx=backend == "jax" or not hardware.on_cpu())
-    else:
-        pure = env if _is_pure(env) else None
-    if pure is None and backend == "jax":
-        name = env.id if isinstance(env, Task) else _name(env)
-        raise DtjaxError(f"{name} has no JAX form; use --backend gymnasium.")
+    return jax.tree.structure(policy), list(map(np.shape, jax.tree.leaves(policy)))
+
+
+def _jax_form(task: Task, settings: Episodes) -> Snapshot | None:
+    if settings.backend == "gymnasium":
+        return None
+    insists = settings.backend == "jax"
+    pure = catalog.jax_form(task, with_mjx=insists or hardware.prefers_compiled_physics())
+    if pure is None and insists:
+        raise DtjaxError(f"{task.id} has no JAX form; use --backend gymnasium.")
     return pure
 
 
-class _Borrowed(gymnasium.Wrapper[Any, Any, Any, Any]):
-    def close(self) -> None:
-        """The caller's own environment stays open."""
+def _run_alike(
+    policies: list[Any],
+    task: Task,
+    pure: Snapshot | None,
+    seeds: np.ndarray,
+    settings: Episodes,
+    progress: bool,
+) -> Outcomes:
+    first = policies[0]
 
+    def check(env: Any) -> None:
+        if isinstance(first, Policy):
+            check_spaces(first.observation_space, first.action_space, env, "The policy", task.id)
 
-def _factory(env: Any) -> Callable[[], Any]:
-    if isinstance(env, Task):
-        return functools.partial(catalog.make, env)
-    if isinstance(env, gymnasium.Env):
-        return functools.partial(_Borrowed, env)
-    if _is_pure(env):
-        return functools.partial(AsGymnasium, env)
-    if not callable(env):
-        raise DtjaxError(
-            f"A {type(env).__name__} cannot be evaluated in; pass an id or a single environment, "
-            "or wrap a functional one in dtjax.Functional(env, max_steps)."
-        )
-    return env
+    if pure is not None and isinstance(first, Policy):
+        check(pure)
+        return run_compiled(policies, pure, seeds, settings.batch_size, settings.max_steps)
+    make: Callable[[], Any] = functools.partial(AsGymnasium, pure) if pure else catalog.maker(task)
+    with (
+        Pool(make) as pool,
+        progress_bar("Evaluating", len(policies) * len(seeds), show=progress) as advance,
+    ):
+        check(pool.example)
+        driver = Hosted(pool, settings.batch_size, settings.max_steps, lambda _: advance())
+        return driver.run(policies, seeds)

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +9,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from dtjax.base import Key, Tree, pytree, static
 from dtjax.data.spaces import Space
 from dtjax.errors import DtjaxError, first_line
+from dtjax.folders import PathLike, as_path
 from dtjax.planning.beam import Plan
+from dtjax.trees import Key, Pytree, Tree, static
 
 FORMAT = 1
 FUNCTIONS = ("init", "act")
 
 
-@pytree
-class ExportedPolicy:
+class ExportedPolicy(Pytree):
     initialise: Any = static()
     step: Any = static()
     observation_space: Space = static()
@@ -34,12 +33,12 @@ class ExportedPolicy:
         space = self.observation_space
         fields = zip(space.leaves(observation), space.fields, strict=True)
         raw = space.assemble([jnp.asarray(leaf, f.dtype).reshape(f.shape) for leaf, f in fields])
-        action, state, plan = self.step(state, raw, reward, jax.random.key_data(key))
-        return action, state, Plan(**plan) if plan else ()
+        action, state, info = self.step(state, raw, reward, jax.random.key_data(key))
+        return action, state, Plan(**info) if set(info) == set(Plan._fields) else info
 
 
-def read_export(path: str | os.PathLike[str]) -> ExportedPolicy:
-    folder = Path(path)
+def read_export(path: PathLike) -> ExportedPolicy:
+    folder = as_path(path)
     if not (folder / "policy.json").is_file():
         raise DtjaxError(f"{folder} is not an export; write one with dtjax export RUN --out PATH.")
     try:

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from dtjax import hardware
-from dtjax.base import Policy, Tree
+from dtjax.base import Policy
 from dtjax.errors import DtjaxError
+from dtjax.runtime import hardware
+from dtjax.trees import Tree
 
 
 class Inputs(NamedTuple):

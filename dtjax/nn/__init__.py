@@ -1,1 +1,13 @@
-"""The transformer block with its cache, and the networks built from it."""
+"""The parts that agents are built from: encoders, conditions, a transformer and action heads."""
+
+from dtjax.nn.conditions import Condition, Goal, ReturnToGo
+from dtjax.nn.encoders import ObservationEncoder
+from dtjax.nn.heads import ActionHead, CategoricalHead, PointHead
+from dtjax.nn.layers import MLP, Dropout
+from dtjax.nn.losses import expectile_loss
+from dtjax.nn.transformer import Transformer
+
+__all__ = [
+    "MLP", "ActionHead", "CategoricalHead", "Condition", "Dropout", "Goal", "ObservationEncoder",
+    "PointHead", "ReturnToGo", "Transformer", "expectile_loss",
+]  # fmt: skip

@@ -6,6 +6,7 @@ from jaxtyping import Array, Float, UInt8
 
 from dtjax.data.spaces import Flat
 from dtjax.nn.layers import Dense, LayerNorm
+from dtjax.runtime import kernels
 
 
 class ImageStem(nn.Module):
@@ -21,23 +22,13 @@ class ImageStem(nn.Module):
         for channels, size, stride in stages:
             if not large:
                 x = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+            x = kernels.convolve(
+                x, Dense(channels).weights(size * size * x.shape[-1]), size, stride
+            )
             # Normalised and leaky, as plain ReLUs all die while the signal is still weak.
-            x = nn.leaky_relu(LayerNorm()(Dense(channels)(_patches(x, size, stride))), 0.1)
+            x = nn.leaky_relu(LayerNorm()(x), 0.1)
         # Most pixels never change, so without the norm an image would be faint beside other inputs.
         return LayerNorm()(Dense(self.width)(x.reshape(*batch, -1)))
-
-
-def _patches(x: Array, size: int, stride: int) -> Array:
-    """Convolution as a matrix product: inside a scan, XLA's CPU convolution gradient is slow."""
-    if size % stride == 0 and stride > 1:  # folding each stride into channels leaves few slices
-        rows, columns = x.shape[1] // stride, x.shape[2] // stride
-        x = x[:, : rows * stride, : columns * stride].reshape(len(x), rows, stride, columns, -1)
-        x = x.swapaxes(2, 3).reshape(len(x), rows, columns, -1)
-        size, stride = size // stride, 1
-    rows, columns = (side - size + 1 for side in x.shape[1:3])
-    offsets = [(i, j) for i in range(size) for j in range(size)]
-    shifted = [x[:, i : i + rows : stride, j : j + columns : stride] for i, j in offsets]
-    return jnp.concatenate(shifted, axis=-1)
 
 
 class ObservationEncoder(nn.Module):

@@ -8,55 +8,42 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from dtjax.nn.layers import NO_DROPOUT, Dense, Dropout, LayerNorm, feed_forward
+from dtjax.nn.layers import NO_DROPOUT, Dense, Dropout, LayerNorm
+from dtjax.runtime import kernels
 from dtjax.settings import Architecture
 
 EVERY = slice(None)
-_FEW_KEYS = 8  # up to here, products written as sums fuse and beat the library's
 _ACTIVATIONS = {"relu": nn.relu, "gelu": nn.gelu, "gelu_erf": lambda x: nn.gelu(x, False)}
 
 
 class LayerCache(NamedTuple):
-    keys: Float[Array, "B heads head_width K"]  # transposed, as a CPU then reads them faster
+    keys: Float[Array, "B heads K head_width"]
     values: Float[Array, "B heads K head_width"]
 
 
 Cache = tuple[LayerCache, ...]
-TOKEN_AXES = LayerCache._make([3, 2])
 
 
 def last_tokens(cache: Cache, count: int, room: int = 0) -> Cache:
     """The newest `count` entries of a cache, followed by `room` empty ones."""
 
-    def crop(array: Array, axis: int) -> Array:
-        padding = [
-            (count - array.shape[axis], room, 0) if a == axis else (0, 0, 0) for a in range(4)
-        ]
-        return jax.lax.pad(array, 0.0, padding)
+    def crop(array: Array) -> Array:
+        unchanged, tokens = (0, 0, 0), (count - array.shape[2], room, 0)
+        return jax.lax.pad(array, 0.0, [unchanged, unchanged, tokens, unchanged])
 
-    return tuple(jax.tree.map(crop, layer, TOKEN_AXES) for layer in cache)
+    return jax.tree.map(crop, cache)
 
 
 def attend(queries: Array, cache: LayerCache, bias: Array, dropout: Dropout) -> Array:
     """[B, heads, Q, head_width]. `bias` is added to the scores, and also masks."""
     if bias.ndim == 5:
         return _attend_in_bands(queries, cache, bias, dropout)
-    count = queries.shape[2]
-    if 1 < count <= 4:  # on CPU, a few matrix-vector products beat one tiny matrix product
-        parts = [slice(index, index + 1) for index in range(count)]
-        rows = [attend(queries[:, :, part], cache, bias[..., part, :], dropout) for part in parts]
-        return jnp.concatenate(rows, axis=2)
-    product = _row_product if count == 1 and bias.shape[-1] <= _FEW_KEYS else _product
-    scores = product(queries * queries.shape[-1] ** -0.5, cache.keys) + bias
-    return product(dropout(jax.nn.softmax(scores)), cache.values)
 
+    def attention(queries: Array, bias: Array) -> Array:
+        scores = jnp.einsum("bhqd,bhdk->bhqk", queries * queries.shape[-1] ** -0.5, cache.keys.mT)
+        return jnp.einsum("bhqk,bhkd->bhqd", dropout(jax.nn.softmax(scores + bias)), cache.values)
 
-def _product(rows: Array, matrix: Array) -> Array:
-    return jnp.einsum("bhqn,bhnm->bhqm", rows, matrix)
-
-
-def _row_product(row: Array, matrix: Array) -> Array:
-    return jnp.sum(row.mT * matrix, axis=-2, keepdims=True)
+    return kernels.by_query(attention, queries, bias)
 
 
 def _attend_in_bands(
@@ -74,7 +61,7 @@ def _attend_in_bands(
         shifted = [padded[:, :, start : start + steps] for start in range(seen // size)]
         return as_heads(jnp.concatenate(shifted, axis=3))
 
-    banded = LayerCache(bands(cache.keys.mT).mT, bands(cache.values))
+    banded = jax.tree.map(bands, cache)
     by_step = queries.reshape(len(queries), -1, size, queries.shape[-1])
     return attend(by_step, banded, as_heads(bias), dropout).reshape(queries.shape)
 
@@ -94,43 +81,36 @@ class Block(nn.Module):
         read: slice,
         dropout: Dropout,
     ) -> tuple[Array, LayerCache]:
-        width = self.shape.width
-        heads = self.shape.heads
-        precision = self.shape.precision
-        gain = (2 * self.shape.layers) ** -0.5
+        width, heads = self.shape.width, self.shape.heads
+        residual_gain = (2 * self.shape.layers) ** -0.5
 
-        query, key, value, mix = (
-            Dense(width, gain=gain if name == "mix" else 1, name=name).weights(width)
-            for name in ("query", "key", "value", "mix")
-        )
+        def dense(name: str, inputs: int, outputs: int, gain: float = 1) -> kernels.Affine:
+            return Dense(outputs, self.shape.precision, gain, name=name).weights(inputs)
 
         def by_head(tokens: Array) -> Array:
             return tokens.reshape(*tokens.shape[:2], heads, -1).swapaxes(1, 2)
 
-        keys = values = normed = LayerNorm(name="attention_norm")(x)
-        if heads == 1:
-            # With one head, the key and value projections fold into the other two: half the work.
-            # Softmax ignores the key's bias. The value's bias escapes attention dropout.
-            query, mix = query.then(key.kernel.T), value.then(*mix)
-        else:
-            keys, values = key(normed, precision), value(normed, precision)
-        fresh = LayerCache(by_head(keys).mT, by_head(values))
-        if cache is not None:
-            fresh = jax.tree.map(
-                lambda old, new, axis: jax.lax.dynamic_update_slice_in_dim(old, new, offset, axis),
-                cache,
-                fresh,
-                TOKEN_AXES,
-            )
+        def write(old: Array, new: Array) -> Array:
+            return jax.lax.dynamic_update_slice_in_dim(old, new, offset, axis=2)
+
+        query, key, value, mix = kernels.attention_layers(
+            dense("query", width, width),
+            dense("key", width, width),
+            dense("value", width, width),
+            dense("mix", width, width, residual_gain),
+            heads,
+        )
+        normed = LayerNorm(name="attention_norm")(x)
+        fresh = LayerCache(by_head(key(normed)), by_head(value(normed)))
+        cache = fresh if cache is None else jax.tree.map(write, cache, fresh)
+        mixed = attend(by_head(query(normed[:, read])), cache, bias[..., read, :], dropout)
         x = x[:, read]
-        queries = by_head(query(normed[:, read], precision))
-        mixed = attend(queries, fresh, bias[..., read, :], dropout)
-        x += dropout(mix(mixed.swapaxes(1, 2).reshape(x.shape), precision))
-        expand = Dense(4 * width, name="expand").weights(width)
-        contract = Dense(width, gain=gain, name="contract").weights(4 * width)
-        normed = LayerNorm(name="mlp_norm")(x)
-        activation = _ACTIVATIONS[self.shape.activation]
-        return x + dropout(feed_forward(normed, expand, activation, contract, precision)), fresh
+        x += dropout(mix(mixed.swapaxes(1, 2).reshape(x.shape)))
+
+        expand = dense("expand", width, 4 * width)
+        contract = dense("contract", 4 * width, width, residual_gain)
+        normed, activation = LayerNorm(name="mlp_norm")(x), _ACTIVATIONS[self.shape.activation]
+        return x + dropout(kernels.feed_forward(normed, expand, activation, contract)), cache
 
 
 class Transformer(nn.Module):

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from dtjax.base import Key, PlanningModel, Proposal, Tree
-from dtjax.data.windows import take
+from dtjax.planning.model import PlanningModel, Proposal, SamplingModel
 from dtjax.planning.scores import Score, expected_return
 from dtjax.settings import Search
+from dtjax.trees import Key, Tree, take
 
 
 class Plan(NamedTuple):
@@ -40,6 +40,8 @@ def beam_search(
     are weighted by its chance of still running, so beams that end earn nothing more.
     """
     width, children = search.beam_width, search.children
+    if isinstance(model, SamplingModel):
+        model = model.sampling_as(search)
 
     def expand(nodes: Tree, beams: _Beams, key: Key) -> tuple[tuple[Tree, _Beams], Tree]:
         proposal, branches = model.propose(nodes, key, children)
@@ -95,8 +97,6 @@ def _extend(path: UInt32[Array, " B"], action: Float[Array, "B C A"]) -> UInt32[
 
 def _repeated(path: UInt32[Array, " candidates"]) -> Bool[Array, " candidates"]:
     index = jnp.arange(len(path))
-    if len(path) <= 512:  # comparing all pairs vectorises, and beats a sort up to here
-        return jnp.any((path[:, None] == path) & (index[:, None] > index), axis=1)
     order = jnp.argsort(path, stable=True)
     same = (path[order] == jnp.roll(path[order], 1)) & (index > 0)
     return jnp.zeros(len(path), bool).at[order].set(same)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 
-from dtjax.base import Proposal
+from dtjax.planning.model import Proposal
 
 Score = Callable[[Proposal], Proposal]
 

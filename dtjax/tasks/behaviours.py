@@ -10,13 +10,12 @@ import numpy as np
 from jaxtyping import Array
 from scipy.sparse.csgraph import shortest_path
 
-from dtjax.base import Key, Tree, pytree, static
 from dtjax.data.spaces import Space
 from dtjax.errors import DtjaxError
+from dtjax.trees import Key, Pytree, Tree, static
 
 
-@pytree
-class Behaviour:
+class Behaviour(Pytree):
     """Acts uniformly at random. Subclasses do better."""
 
     observation_space: Space = static()
@@ -38,7 +37,6 @@ class Behaviour:
         return jax.random.uniform(key, field.shape, minval=low, maxval=high), (), ()
 
 
-@pytree
 class SwingUp(Behaviour):
     """A Pendulum controller of mixed quality: each episode draws how often it acts at random."""
 
@@ -56,7 +54,6 @@ class SwingUp(Behaviour):
         return jnp.clip(torque, -2, 2)[None], sloppiness, ()
 
 
-@pytree
 class GaussianMLP(Behaviour):
     """A stochastic policy network, as D4RL's files store the one that logged them."""
 
@@ -90,13 +87,11 @@ class _Walk(NamedTuple):
     offset: Array  # of the waypoints from their cells' centres
 
 
-class _Progress(NamedTuple):
-    give_up: Array  # tells the driver to cut the episode off
-
-
-@pytree
 class Waypoints(Behaviour):
-    """Walks to a random nearby cell by the shortest way, with noise, and never heeds the goal."""
+    """Walks to a random nearby cell by the shortest way, with noise, and never heeds the goal.
+
+    Its info tells the driver to cut the episode off.
+    """
 
     centres: Tree  # [cells, 2], in the environment's coordinates
     distance: Tree  # [cells, cells]
@@ -129,4 +124,4 @@ class Waypoints(Behaviour):
         )
         arrived = (here == walk.cell) & (jnp.linalg.norm(gap) < 0.25)
         walk = walk._replace(cell=jnp.where(arrived, -1, walk.cell))
-        return jnp.clip(action, -1, 1), walk, _Progress(arrived & self.one_walk)
+        return jnp.clip(action, -1, 1), walk, arrived & self.one_walk

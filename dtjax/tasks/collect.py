@@ -1,4 +1,4 @@
-"""`dtjax.collect`: logs episodes of a built-in task, or of the policy stored in a D4RL file."""
+"""`dtjax.collect`: logs a built-in task, the policy stored in a D4RL file, or any policy."""
 
 import dataclasses
 import functools
@@ -8,19 +8,25 @@ import re
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import jax
 import numpy as np
 
+from dtjax.base import Policy
 from dtjax.console import progress_bar
 from dtjax.data.spaces import Space
 from dtjax.data.trajectories import Task, Trajectories
-from dtjax.envs.catalog import make
+from dtjax.envs.catalog import EnvLike, as_task, make, maker
+from dtjax.envs.compatibility import check_spaces
 from dtjax.errors import DtjaxError, require
-from dtjax.evaluation.hosted import Episode, Hosted, is_thread_safe
+from dtjax.evaluation.deciders import Actable
+from dtjax.evaluation.hosted import Episode, Hosted
+from dtjax.evaluation.pool import Pool
 from dtjax.evaluation.step import episode_seeds
-from dtjax.io.folders import check_unused, new_folder
-from dtjax.io.load import load
-from dtjax.io.readers.arrays import check_size, from_episodes
+from dtjax.folders import PathLike, as_path, check_unused, new_folder
+from dtjax.readers.arrays import check_size, from_episodes
+from dtjax.readers.load import load
+from dtjax.settings import Episodes
 from dtjax.tasks import behaviours
 
 # Far from evaluation's seeds, so that no score comes from a logged starting state.
@@ -31,11 +37,14 @@ _FIRST_SEED, _SEEDS_PER_SET = 2**31, 2**22
 class Recipe:
     task: Task  # where policies are evaluated
     behaviour: Any  # (observation space, action space, env) -> policy
-    steps: int
+    steps: int = 100_000
     logging: dict[str, Any] = dataclasses.field(default_factory=dict)  # options while logging
+    stops: bool = False  # the behaviour's info cuts episodes off
 
 
 def _at_random(observations: Space, actions: Space, env: Any) -> Any:
+    if isinstance(env.action_space, gymnasium.spaces.Box) and not env.action_space.is_bounded():
+        raise DtjaxError("Random actions need bounds, which this environment lacks; pass a policy.")
     return behaviours.Behaviour(observations, actions)
 
 
@@ -60,12 +69,16 @@ def _walking(observations: Space, actions: Space, env: Any, longest: int = 3) ->
 
 _ANYWHERE = {"start_anywhere": True}
 TASKS = {
-    "pendulum": Recipe(Task("Pendulum-v1"), _swinging, 100_000),
+    "pendulum": Recipe(Task("Pendulum-v1"), _swinging),
     "key-door": Recipe(Task("dtjax/KeyDoor-v0"), _at_random, 300_000),
     "key-door-pixels": Recipe(Task("dtjax/KeyDoor-v0", {"pixels": True}), _at_random, 300_000),
-    "maze": Recipe(Task("dtjax/Maze-v0"), _walking, 20_000, _ANYWHERE),
-    "pointmaze-medium": Recipe(Task("dtjax/PointMazeMedium-v0"), _walking, 300_000, _ANYWHERE),
-    "pointmaze-large": Recipe(Task("dtjax/PointMazeLarge-v0"), _walking, 300_000, _ANYWHERE),
+    "maze": Recipe(Task("dtjax/Maze-v0"), _walking, 20_000, _ANYWHERE, stops=True),
+    "pointmaze-medium": Recipe(
+        Task("dtjax/PointMazeMedium-v0"), _walking, 300_000, _ANYWHERE, stops=True
+    ),
+    "pointmaze-large": Recipe(
+        Task("dtjax/PointMazeLarge-v0"), _walking, 300_000, _ANYWHERE, stops=True
+    ),
     "pointmaze-umaze": Recipe(
         Task("dtjax/PointMazeUMaze-v0"),
         functools.partial(_walking, longest=6),
@@ -76,53 +89,87 @@ TASKS = {
 
 
 def collect(
-    task: str | os.PathLike[str] | Recipe,
-    out: str | os.PathLike[str] | None = None,
+    task: EnvLike | PathLike | Recipe,
+    out: PathLike | None = None,
     steps: int | None = None,
     seed: int = 0,
     progress: bool = True,
+    *,
+    policy: Actable | None = None,
+    max_steps: int | None = None,
 ) -> Trajectories:
-    """Logs whole episodes until there are at least `steps`. With `out`, saves a Minari data set."""
-    recipe = task if isinstance(task, Recipe) else _recipe(os.fspath(task))
+    """Logs whole episodes until there are at least `steps`.
+
+    Args:
+        task: A built-in task, a D4RL file, or an environment as `evaluate` takes it.
+        out: A new folder for a Minari data set.
+        steps: By default the task's own number, or 100,000.
+        policy: A policy or a plain function. By default the task's own, or else random actions.
+        max_steps: Cuts episodes off, as in `evaluate`.
+    """
+    recipe = _recipe(task)
+    if policy is not None:
+        if not (isinstance(policy, Policy) or callable(policy)):
+            raise DtjaxError("collect takes one policy or function, as from agent.policy(seed=0).")
+        recipe = dataclasses.replace(recipe, behaviour=lambda *_: policy, stops=False)
     steps = recipe.steps if steps is None else steps
     if steps < 1 or not 0 <= seed < 512:
         raise DtjaxError(
             f"Collect at least 1 step with a seed from 0 to 511, not {steps} with {seed}."
         )
+    max_steps = Episodes(max_steps=max_steps).max_steps
     if out is not None:
         require("minari", "minari")
-        check_unused(Path(out))
-    with make(recipe.task) as env:
+        check_unused(as_path(out))
+    task = recipe.task
+    logged_in = dataclasses.replace(task, options=task.options | recipe.logging)
+    with Pool(maker(logged_in)) as pool:
+        env = pool.example
         spaces = Space.from_gymnasium(env.observation_space), Space.from_gymnasium(env.action_space)
         try:
             check_size(2 * steps * sum(array.nbytes for space in spaces for array in space.zeros()))
         except DtjaxError as error:
             raise DtjaxError(f"A set of {steps:,} steps is too large: {error}") from error
-        policy = recipe.behaviour(*spaces, env)
-        episodes = _log(recipe, policy, steps, seed, is_thread_safe(env), progress)
-        if out is not None:
-            _write_minari(Path(out), episodes, env, recipe.task)
-            return load(out)
-    return dataclasses.replace(
-        from_episodes(episodes, spaces=spaces), name=recipe.task.id, task=recipe.task
+        behaviour = recipe.behaviour(*spaces, env)
+        if isinstance(behaviour, Policy):
+            seen, done = behaviour.observation_space, behaviour.action_space
+            check_spaces(seen, done, env, "The policy", task.id)
+        driver = Hosted(pool, max_steps=max_steps, record=True, policy_stops=recipe.stops)
+        episodes = _log(driver, behaviour, steps, seed, progress)
+    if out is None:
+        data = dataclasses.replace(from_episodes(episodes, spaces=spaces), name=task.id)
+    else:
+        _write_minari(as_path(out), episodes, env, task)
+        data = load(out)
+    return dataclasses.replace(data, task=data.task or task)
+
+
+def _recipe(task: EnvLike | PathLike | Recipe) -> Recipe:
+    if isinstance(task, Recipe):
+        return task
+    if not isinstance(task, (str, os.PathLike)):
+        return Recipe(as_task(task), _at_random)
+    name = os.fspath(task)
+    if name.lower() in TASKS:
+        return TASKS[name.lower()]
+    if as_path(name).is_file():
+        return _stored_recipe(as_path(name))
+    if name in gymnasium.registry or re.search(r"-v\d+$|:", name):
+        return Recipe(as_task(name), _at_random)
+    raise DtjaxError(
+        f"'{name}' is not a D4RL file, an environment's id or one of the tasks {', '.join(TASKS)}."
     )
 
 
-def _recipe(name: str) -> Recipe:
-    if name.lower() in TASKS:
-        return TASKS[name.lower()]
-    if not Path(name).is_file():
-        raise DtjaxError(
-            f"'{name}' is neither a D4RL file nor one of the tasks {', '.join(TASKS)}."
-        )
-    layers, task = behaviours.stored_layers(Path(name)), load(name).task
+def _stored_recipe(name: Path) -> Recipe:
+    layers, task = behaviours.stored_layers(name), load(name).task
     if task is None:
         raise DtjaxError(f"{name} is not from D4RL's Hopper, Walker2d, HalfCheetah or Ant.")
     return Recipe(task, lambda seen, done, _: behaviours.GaussianMLP(seen, done, layers), 1_000_000)
 
 
 def _log(
-    recipe: Recipe, policy: Any, steps: int, seed: int, thread_safe: bool, progress: bool
+    driver: Hosted, policy: Actable, steps: int, seed: int, progress: bool
 ) -> list[dict[str, Any]]:
     logged: dict[int, dict[str, Any]] = {}
     total, begun = 0, 0
@@ -139,8 +186,7 @@ def _log(
             }
             advance(episode.length)
 
-        make_env = functools.partial(make, recipe.task, **recipe.logging)
-        driver = Hosted(make_env, thread_safe=thread_safe, record=True, on_episode=keep)
+        driver.on_episode = keep
         while total < steps:
             count = (
                 math.ceil((steps - total) * begun / total) if total else min(64, steps // 1000 + 1)
@@ -166,9 +212,13 @@ def _write_minari(out: Path, episodes: list[dict[str, Any]], env: Any, task: Tas
     }
     if task.reference:
         metadata |= dict(zip(("ref_min_score", "ref_max_score"), task.reference, strict=True))
+    spec = None  # the caller's own environment may differ from what its id would build
+    if task.live is None:
+        with make(task) as evaluated_in:
+            spec = evaluated_in.spec
     with new_folder(out) as folder:
         storage = MinariStorage.new(
-            folder / "data", env.observation_space, env.action_space, env.spec, jpeg_encoding=False
+            folder / "data", env.observation_space, env.action_space, spec, jpeg_encoding=False
         )
         storage.update_episodes([EpisodeBuffer(**episode) for episode in episodes])
         storage.update_metadata(metadata)

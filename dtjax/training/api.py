@@ -2,114 +2,108 @@
 
 import contextlib
 import dataclasses
-import os
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
-from jax.experimental import multihost_utils
+import numpy as np
 
-from dtjax.agents.agent import LEARNERS, Agent
-from dtjax.agents.critic import QFunction
-from dtjax.base import Tree
+from dtjax.algorithm import MAIN, Algorithm, check_trainable
+from dtjax.base import Helper
+from dtjax.console import warn
+from dtjax.data.joining import conform
 from dtjax.data.trajectories import Trajectories
+from dtjax.data.windows import held_out_episodes
+from dtjax.envs.catalog import EnvLike
 from dtjax.errors import DtjaxError, require
 from dtjax.evaluation.evaluate import evaluate
-from dtjax.io.folders import check_unused
-from dtjax.io.load import load, with_environment
-from dtjax.io.runs import Run, open_run, restore
-from dtjax.settings import AGENTS, DT, TT, Critic
+from dtjax.folders import PathLike, as_path, check_unused
+from dtjax.readers.load import load, with_environment
+from dtjax.runs import sources
+from dtjax.runs.agent import Agent, latest_checked, restore
+from dtjax.runs.checkpoints import Checkpoint
+from dtjax.runs.description import Run
+from dtjax.runs.folder import RunFolder, open_run
+from dtjax.runtime import hosts
+from dtjax.settings import Monitoring, Settings, Training, declared
 from dtjax.training.engine import Engine
-from dtjax.training.logs import Callback
+from dtjax.training.logs import Callback, Logs
 from dtjax.training.loop import Stage
 from dtjax.training.warm_start import inherit
 
-PathLike = str | os.PathLike[str]
 _MONITORING_SEED = 2**30  # periodic evaluation must not use up the seeds of the final one
 
 
 def train(
-    config: DT | TT,
+    config: Algorithm,
     data: Any,
     out: PathLike | None = None,
     *,
     steps: int | None = None,
     seeds: Iterable[int] = (0,),
-    env: str | None = None,
-    critic: bool | Critic = False,
+    env: EnvLike | None = None,
+    validation: Any = None,
     start_from: PathLike | Agent | None = None,
-    eval_every: int = 0,
-    eval_episodes: int = 10,
-    log_every: int = 0,
-    checkpoint_seconds: float = 60,
-    tensorboard: bool = False,
-    stream: bool | None = None,
     callback: Callback | None = None,
     progress: bool = True,
+    **options: Any,
 ) -> Agent:
     """Trains one model per seed.
 
     Args:
-        config: `DT()`, `BC()` or `TT()`.
+        config: The settings of a built-in agent, or of your own.
         data: Trajectories, or anything that `load` takes.
-        out: A new run folder. Without one, nothing is saved.
+        out: A new run folder. Without one, nothing is saved until `agent.save`.
         steps: Overrides the config's number of updates.
-        env: The environment's id, where the data does not name it.
-        critic: Train a critic first, to guide the agent. `True` gives it at most five times
-            the agent's updates.
+        env: The data's environment, where the data does not name it. A run folder keeps an id,
+            but not an instance or a factory.
+        validation: Data for the held-out loss. Nothing is then held out of `data`.
         start_from: A run or agent whose weights and scaling to begin with.
-        eval_every: Steps between evaluations of `eval_episodes` episodes; 0 for none.
-        log_every: Steps between rows of metrics; 0 for about fifty rows, at least 10 apart.
-        stream: Keep the data on the host. By default, only if the device is too small.
-        callback: Receives each row of metrics.
+        callback: Receives each row of metrics. If it raises, the run is saved and stops.
+        options: The settings of `Monitoring`, such as `eval_every`, and the config's
+            `stage_options`, which ask for helpers to be trained first.
     """
-    if type(config) not in AGENTS.values():
-        raise DtjaxError(
-            f"The config must be dtjax.DT(), dtjax.BC() or dtjax.TT(), not {config!r}."
-        )
+    check_trainable(config)
     seeds = tuple(map(int, seeds))
     if not seeds or len(set(seeds)) < len(seeds) or not all(0 <= seed < 2**32 for seed in seeds):
         raise DtjaxError(
             f"Seeds must be distinct whole numbers from 0 to 2**32 - 1, not {list(seeds)}."
         )
-    if min(eval_every, log_every, checkpoint_seconds) < 0 or eval_episodes < 1:
-        raise DtjaxError("Intervals cannot be negative, and evaluation needs an episode.")
-    if tensorboard:
+    config = config if steps is None else config.replace(steps=steps)
+    monitoring, stage_options = _distribute(options, Monitoring, config.stage_options)
+    configs = config.helpers(stage_options) | {MAIN: config}
+    if monitoring.tensorboard:
         require("tensorboardX", "tensorboard")
     if out is not None:
-        check_unused(Path(out), "choose another --out, or continue it with dtjax resume")
+        check_unused(as_path(out), "choose another --out, or continue it with dtjax resume")
     data = data if isinstance(data, Trajectories) else load(data)
     data = data if env is None else with_environment(data, env)
-    if eval_every and data.task is None:
+    if monitoring.eval_every and data.task is None:
         raise DtjaxError(f"{data.name} names no environment to evaluate in; pass --env.")
-    length: dict[str, int] = {} if steps is None else {"steps": steps}
-    config = config.replace(**length)
-    if critic is True:  # a short trial should be short in both stages
-        critic = Critic(steps=min(Critic.steps, 5 * config.steps))
-    configs: dict[str, Any] = ({"critic": critic} if critic else {}) | {"agent": config}
-    learners = {stage: LEARNERS[type(c)].fit(c, data) for stage, c in configs.items()}
-    first_weights = None
+    about_validation = None
+    if validation is not None:
+        validation = sources.load_like(data, validation)
+        about_validation, validation = sources.describe(validation), conform(validation, data)
+        configs = {stage: each.replace(held_out=0.0) for stage, each in configs.items()}
+    elif (
+        config.held_out > Training.held_out
+        and not held_out_episodes(data.episodes, config.held_out).size
+    ):
+        warn(f"A share of {config.held_out:g} holds out none of {data.episodes} episodes.")
+    learners = {stage: each.learner.fit(each, data) for stage, each in configs.items()}
+    begun: dict[str, Checkpoint] = {}
     if start_from is not None:
         source = start_from if isinstance(start_from, Agent) else restore(start_from)
-        learners["agent"], first_weights = inherit(source, learners["agent"], data, seeds)
-    about = {
-        "name": data.name,
-        "steps": data.steps,
-        "fingerprint": data.fingerprint(),
-        "recipe": data.recipe,
-    }
-    options = {
-        "eval_every": eval_every, "eval_episodes": eval_episodes, "log_every": log_every,
-        "checkpoint_seconds": checkpoint_seconds, "tensorboard": tensorboard, "stream": stream,
-    }  # fmt: skip
-    run = Run(learners, seeds, data.returns, data.task, about, options)
+        learners[MAIN], begun[MAIN] = inherit(source, learners[MAIN], data, seeds)
+    about = sources.describe(data)
+    run = Run(learners, seeds, data.returns, data.task, about, about_validation, monitoring)
+    folder = None
     if out is not None:
-        _wait_for_all()  # every process has now seen that the folder is new
-        if jax.process_index() == 0:
-            run = run.create(Path(out), first_weights)
-    with _lock(run):
-        return _train_stages(run, data, callback, progress, first_weights)
+        hosts.wait_for_all()  # every process has now seen that the folder is new
+        folder = RunFolder.create(out, run, begun) if hosts.is_first() else None
+    with folder.locked() if folder else contextlib.nullcontext():
+        logs = Logs(run, folder, [], callback)
+        return _train_stages(run, data, validation, begun, logs, progress)
 
 
 def resume(
@@ -117,66 +111,84 @@ def resume(
     data: Any = None,
     *,
     steps: int | None = None,
+    env: EnvLike | None = None,
+    validation: Any = None,
     callback: Callback | None = None,
     progress: bool = True,
 ) -> Agent:
-    """Continues a run exactly. `steps` is a new total; `data` is for data that has moved."""
-    run = open_run(path)
-    if not run.data:
+    """Continues a run exactly.
+
+    Args:
+        data, validation: The run's own, where they have moved or did not come from files.
+        steps: A new total.
+        env: For periodic evaluation, where the run was given an instance or a factory.
+    """
+    folder, writes = open_run(path), hosts.is_first()
+    if not folder.run.data:
         raise DtjaxError(f"{path} was imported, not trained; fine-tune it with --start-from.")
-    with _lock(run):
-        data = run.load_data(data)
-        agent = run.learners["agent"]
-        if steps is not None and steps != agent.config.steps:
-            if steps < (done := run.steps_done("agent") or 0):
+    if validation is not None and not folder.run.validation:
+        raise DtjaxError(f"{path} began without a validation set; leave it out.")
+    with folder.locked() if writes else contextlib.nullcontext():
+        run = folder.run
+        data = sources.reload(run.data, data)
+        if run.validation:
+            validation = conform(sources.reload(run.validation, validation, "validation"), data)
+        task = run.task or data.task
+        if env is not None:
+            task = with_environment(dataclasses.replace(data, task=task), env).task
+        if run.monitoring.eval_every and task is None:
+            raise DtjaxError(f"{path} is evaluated in an environment without an id; pass --env.")
+        latest = {stage: latest_checked(folder, stage) for stage in run.learners}
+        begun = {stage: checkpoint for stage, checkpoint in latest.items() if checkpoint}
+        if steps is not None and steps != run.learner.config.steps:
+            total = run.learner.config.replace(steps=steps).steps
+            if total < (done := folder.steps_done() or 0):
                 raise DtjaxError(f"{path} is already at step {done:,}; pass --steps above that.")
-            longer = dataclasses.replace(agent, config=agent.config.replace(steps=steps))
-            run = dataclasses.replace(run, learners=run.learners | {"agent": longer})
-            if jax.process_index() == 0:
-                run.write_description()
-        return _train_stages(run, data, callback, progress)
+            folder = folder.extended(total, writes)
+        run = dataclasses.replace(folder.run, task=task)
+        # Steps past a checkpoint are about to be trained, and logged, again.
+        reached = {stage: checkpoint.step for stage, checkpoint in begun.items()}
+        rows = [r for r in folder.records("metrics") if r["step"] <= reached.get(r["stage"], 0)]
+        logs = Logs(run, folder if writes else None, rows, callback)
+        return _train_stages(run, data, validation, begun, logs, progress)
 
 
-def _lock(run: Run) -> Any:
-    return run.locked() if run.folder and jax.process_index() == 0 else contextlib.nullcontext()
-
-
-def _wait_for_all() -> None:
-    if jax.process_count() > 1:
-        multihost_utils.sync_global_devices("dtjax")
+def _distribute(options: Mapping[str, Any], *kinds: type[Settings]) -> list[Any]:
+    known = [name for kind in kinds for name in declared(kind)]
+    if unknown := [name for name in options if name not in known]:
+        raise DtjaxError(f"train takes no {unknown[0]} here; its options are {', '.join(known)}.")
+    return [kind(**{k: v for k, v in options.items() if k in declared(kind)}) for kind in kinds]
 
 
 def _train_stages(
     run: Run,
     data: Trajectories,
-    callback: Callback | None,
+    validation: Trajectories | None,
+    begun: Mapping[str, Checkpoint],
+    logs: Logs,
     progress: bool,
-    first_weights: Tree = None,
 ) -> Agent:
-    weights: dict[str, Tree] = {}
-    progress = progress and jax.process_index() == 0
+    done: dict[str, Checkpoint] = {}
 
-    def score(current: Tree) -> dict[str, Any]:
-        agent = run.agent(weights | {"agent": current})
-        policies = [agent.policy(seed) for seed in run.seeds]
-        episodes = run.options["eval_episodes"]
+    def score(current: Checkpoint) -> dict[str, Any]:
+        agent, options = Agent(run, done | {MAIN: current}), run.learner.example_options()
+        policies = [agent.policy(seed, **options) for seed in run.seeds]
+        episodes = run.monitoring.eval_episodes
         result = evaluate(policies, run.task, episodes, seed=_MONITORING_SEED, progress=False)
         return {"return": result.returns.mean(axis=1)}
 
-    for name, learner in run.learners.items():
-        stage = Stage(
-            run, name, Engine(learner, data, run.seeds, run.options["stream"]), callback, progress
-        )
-        if name == "critic":
-            weights[name] = stage.train()
-            continue
-        guide = None
-        if "critic" in weights and isinstance(learner.config, DT):
-            critic = jax.tree.map(
-                lambda leaf: leaf[None].repeat(len(run.seeds), 0), run.learners["critic"]
-            )
-            guide = QFunction(critic, weights["critic"])
-        stage.score = score if run.options["eval_every"] else None
-        weights[name] = stage.train(guide, first_weights)
-    _wait_for_all()  # so that any process can read the last checkpoint
-    return run.agent(weights)
+    def for_each_seed(leaf: Any) -> np.ndarray:
+        return np.repeat(np.asarray(leaf)[None], len(run.seeds), axis=0)
+
+    with contextlib.closing(logs):
+        for name, learner in run.learners.items():
+            helpers = {
+                earlier: Helper(jax.tree.map(for_each_seed, run.learners[earlier]), found.weights)
+                for earlier, found in done.items()
+            }
+            engine = Engine(learner, data, run.seeds, run.monitoring.stream, validation)
+            scores = name == MAIN and run.monitoring.eval_every
+            stage = Stage(run, name, engine, logs, progress, score if scores else None)
+            done[name] = stage.train(helpers, begun.get(name))
+    hosts.wait_for_all()  # so that any process can read the last checkpoint
+    return Agent(run, done, logs.rows)

@@ -1,54 +1,47 @@
-"""Where training metrics go: JSON Lines always, TensorBoard on request, and a callback."""
+"""Where training's results go: the run's folder, TensorBoard on request, and a callback."""
 
-import json
 from collections.abc import Callable
 from typing import Any
 
-import jax
-
 from dtjax.errors import require
-from dtjax.io.folders import replace_text
-from dtjax.io.runs import Run
+from dtjax.runs.description import Run
+from dtjax.runs.folder import Row, RunFolder
+from dtjax.runtime import hosts
 
-Row = dict[str, Any]
-Callback = Callable[[Row], None]
+Callback = Callable[[Row], object]
 
 
 class Logs:
-    """Only the first process writes or calls back."""
+    """Only the first process has a folder, or calls back."""
 
-    def __init__(self, run: Run, stage: str, start: int, callback: Callback | None) -> None:
-        self._run, self._stage, first = run, stage, jax.process_index() == 0
-        self._callback = callback if first else None
-        self._writes = first and run.folder is not None
+    def __init__(
+        self, run: Run, folder: RunFolder | None, rows: list[Row], callback: Callback | None
+    ) -> None:
+        self.folder, self.rows, self._seeds = folder, rows, run.seeds
+        self._callback = callback if hosts.is_first() else None
         self._boards = {}
-        if not self._writes:
+        if folder is None:
             return
-        # Steps past the checkpoint are about to be trained, and logged, again.
-        kept = [
-            row for row in run.records("metrics") if row["stage"] != stage or row["step"] <= start
-        ]
-        replace_text(run.path / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in kept))
-        if run.options["tensorboard"]:
+        folder.rewrite("metrics", rows)
+        if run.monitoring.tensorboard:
             writer = require("tensorboardX", "tensorboard").SummaryWriter
             for seed in run.seeds:
-                self._boards[seed] = writer(str(run.path / "tensorboard" / f"seed-{seed}"))
+                self._boards[seed] = writer(str(folder.path / "tensorboard" / f"seed-{seed}"))
 
-    def write(self, step: int, seconds: float, metrics: dict[str, Any]) -> None:
+    def write(self, stage: str, step: int, seconds: float, metrics: dict[str, Any]) -> None:
         """Each metric has one value per seed."""
         rows = []
-        for index, seed in enumerate(self._run.seeds):
+        for index, seed in enumerate(self._seeds):
             values = {name: float(per_seed[index]) for name, per_seed in metrics.items()}
-            rows.append(
-                {"stage": self._stage, "step": step, "seed": seed, "seconds": seconds, **values}
-            )
+            rows.append({"stage": stage, "step": step, "seed": seed, "seconds": seconds, **values})
             for name, value in values.items() if self._boards else ():
-                self._boards[seed].add_scalar(f"{self._stage}/{name}", value, step)
-        if self._writes:
-            self._run.append("metrics", rows)
+                self._boards[seed].add_scalar(f"{stage}/{name}", value, step)
+        self.rows += rows
+        if self.folder:
+            self.folder.append("metrics", rows)
         if self._callback:
             for row in rows:
-                self._callback(row)
+                self._callback(dict(row))
 
     def close(self) -> None:
         for board in self._boards.values():

@@ -5,21 +5,21 @@ import dataclasses
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 
-from dtjax.base import Params, Tree
+from dtjax.base import Helper
 from dtjax.console import progress_bar
 from dtjax.errors import DtjaxError
-from dtjax.io import checkpoints
-from dtjax.io.runs import Run, flatten, unflatten
+from dtjax.runs.checkpoints import Checkpoint, check_storable
+from dtjax.runs.description import Run
+from dtjax.runtime import hosts
 from dtjax.training.engine import Engine
-from dtjax.training.logs import Callback, Logs
-from dtjax.training.update import TrainState
+from dtjax.training.logs import Logs
+from dtjax.training.state import Clock, TrainState
 
 _LOG_POINTS = 50
 _SHORTEST_LOG_PERIOD = 10  # updates; the held-out loss costs about as much as three
@@ -51,13 +51,6 @@ def _deferred_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def _agreed(*values: int) -> list[int]:
-    """The largest of each value over all processes, which must act alike."""
-    if jax.process_count() == 1:
-        return list(values)
-    return list(multihost_utils.process_allgather(np.array(values)).max(axis=0).tolist())
-
-
 @dataclasses.dataclass
 class Stage:
     """One learner of a run."""
@@ -65,102 +58,81 @@ class Stage:
     run: Run
     name: str
     engine: Engine
-    callback: Callback | None = None
+    logs: Logs
     progress: bool = True
-    score: Callable[[Tree], dict[str, Any]] | None = None  # evaluates weights during training
+    score: Callable[[Checkpoint], dict[str, Any]] | None = None  # evaluates during training
 
-    def train(self, held: Tree = None, first_weights: Tree = None) -> Tree:
-        """Continues from the last checkpoint, and returns the final weights."""
-        total, options = self.run.learners[self.name].config.steps, self.run.options
-        state, step, summed, seconds = self._start(held, first_weights)
-        log_every = options["log_every"] or max(_SHORTEST_LOG_PERIOD, total // _LOG_POINTS)
-        periods = [log_every, *([options["eval_every"]] if self.score else [])]
+    @property
+    def _total(self) -> int:
+        return int(self.run.learners[self.name].config.steps)
+
+    def train(self, helpers: Mapping[str, Helper], begun: Checkpoint | None) -> Checkpoint:
+        """Continues from `begun`, and returns the last checkpoint."""
+        total, monitoring = self._total, self.run.monitoring
+        if begun and begun.step >= total:
+            return begun
+        state, clock = self.engine.init(helpers), Clock()
+        check_storable(state.params.trained)
+        if begun:
+            state, clock = state.continued(begun)
+        state = self.engine.place(state)
+        log_every = monitoring.log_every or max(_SHORTEST_LOG_PERIOD, total // _LOG_POINTS)
+        periods = [log_every, *([monitoring.eval_every] if self.score else [])]
         stride, note, saved_at = 1, "", time.monotonic()
+        title, shown = f"Training the {self.name}", self.progress and hosts.is_first()
         with (
             _deferred_signals() as caught,
-            contextlib.closing(Logs(self.run, self.name, step, self.callback)) as logs,
-            progress_bar(f"Training the {self.name}", total, step, self.progress) as advance,
+            progress_bar(title, total, clock.step, shown) as advance,
         ):
-            while step < total:
+            while clock.step < total:
+                step, began, failure = clock.step, time.monotonic(), None
                 stop = min(step + stride, total, *(step - step % n + n for n in periods))
-                began = time.monotonic()
                 state = self.engine.advance(state, step, stop)
                 self._check_finite(state, stop)
-                took = time.monotonic() - began
-                count, step, seconds = stop - step, stop, seconds + took
-                summed += count
-                if step == total or any(step % n == 0 for n in periods):
-                    metrics = self._metrics(state, summed, step, total)
-                    logs.write(step, round(seconds, 3), metrics)
-                    state = state._replace(
-                        sums=self.engine.place({k: 0 * metrics[k] for k in state.sums})
-                    )
-                    summed, note = 0, f"loss {metrics['loss'].mean():.4g}"
+                count, took = stop - step, time.monotonic() - began
+                clock = Clock(stop, clock.summed + count, clock.seconds + took)
+                if stop == total or any(stop % n == 0 for n in periods):
+                    metrics = {name: np.asarray(x) / clock.summed for name, x in state.sums.items()}
+                    zeros = self.engine.place(jax.tree.map(np.zeros_like, metrics))
+                    state, clock = state._replace(sums=zeros), clock._replace(summed=0)
+                    note = f"loss {metrics['loss'].mean():.4g}"
+                    try:
+                        self._log(state, clock, metrics)
+                    except BaseException as error:  # the user's callback or environment
+                        failure = error
                 advance(count, note)
-                due = time.monotonic() - saved_at >= options["checkpoint_seconds"]
-                stride, due, signalled = _agreed(
+                stride, due, signalled, failed = hosts.agreed(
                     int(np.clip(_SECONDS_PER_CALL * count / took, 1, 4 * stride)),
-                    due,
+                    time.monotonic() - saved_at >= monitoring.checkpoint_seconds,
                     max(caught, default=0),
+                    failure is not None,
                 )
-                if due or signalled or step == total:
-                    self._save(state, step, summed, seconds)
+                if self.logs.folder and (due or signalled or failed or stop == total):
+                    self.logs.folder.save(self.name, state.checkpoint(clock))
                     saved_at = time.monotonic()
-                if signalled:
-                    where = (
-                        f"; continue with dtjax resume {self.run.folder}" if self.run.folder else ""
-                    )
-                    raise Interrupted(f"Stopped at step {step:,} of {total:,}{where}.", signalled)
-        return state.model()
+                if signalled or failed:
+                    raise failure or self._interrupted(stop, signalled or signal.SIGTERM)
+        return state.checkpoint(clock)
 
-    def _start(self, held: Tree, first_weights: Tree) -> tuple[TrainState, int, int, float]:
-        """The state, its step, the number of steps in its sums, and the seconds spent."""
-        state = self.engine.init(held)
-        step = self.run.steps_done(self.name) if self.run.folder else None
-        arrays = (
-            {} if step is None else checkpoints.read(self.run.checkpoint_folder(self.name), step)
-        )
-        if step:
-            leaves, structure = jax.tree.flatten(state.optimiser)
-            optimiser = jax.tree.unflatten(
-                structure, [arrays[f"optimiser-{i}"] for i in range(len(leaves))]
-            )
-            params = Params(unflatten(arrays, "latest"), held or unflatten(arrays, "held"))
-            model = jax.tree.leaves(unflatten(arrays, "trained"))
-            average: Any = np.hstack([leaf.reshape(len(leaf), -1) for leaf in model])
-            state = TrainState(params, average, optimiser, unflatten(arrays, "sums"))
-        elif given := unflatten(arrays, "trained") or first_weights:
-            state = state._replace(params=state.params._replace(trained=given))
-        summed, seconds = arrays.get("clock", (0, 0.0))
-        return self.engine.place(state), step or 0, int(summed), float(seconds)
+    def _log(self, state: TrainState, clock: Clock, metrics: dict[str, Any]) -> None:
+        held_out = self.engine.held_out_metrics(state)
+        metrics = metrics | {f"held_out_{name}": value for name, value in held_out.items()}
+        step, period = clock.step, self.run.monitoring.eval_every
+        try:
+            if self.score and (step % period == 0 or step == self._total):
+                metrics |= self.score(Checkpoint(step, state.model()))
+        finally:
+            self.logs.write(self.name, step, round(clock.seconds, 3), metrics)
 
-    def _save(self, state: TrainState, step: int, summed: int, seconds: float) -> None:
-        if self.run.folder is None or jax.process_index() != 0:
-            return
-        optimiser = {str(i): leaf for i, leaf in enumerate(jax.tree.leaves(state.optimiser))}
-        parts = {"trained": state.model(), "latest": state.params.trained}
-        parts |= {"optimiser": optimiser, "sums": state.sums}
-        if isinstance(state.params.held, dict):  # a guiding critic has its own checkpoint
-            parts["held"] = state.params.held
-        arrays = {"clock": np.array([summed, seconds])}
-        for prefix, tree in parts.items():
-            arrays |= flatten(tree, prefix)
-        checkpoints.save(self.run.checkpoint_folder(self.name), step, arrays)
-
-    def _metrics(self, state: TrainState, summed: int, step: int, total: int) -> dict[str, Any]:
-        metrics = {name: np.asarray(value) / summed for name, value in state.sums.items()}
-        metrics |= {
-            f"held_out_{name}": v for name, v in self.engine.held_out_metrics(state).items()
-        }
-        if self.score and (step % self.run.options["eval_every"] == 0 or step == total):
-            metrics |= self.score(state.model())
-        return metrics
+    def _interrupted(self, step: int, number: int) -> Interrupted:
+        where = f"; continue with dtjax resume {self.logs.folder.path}" if self.logs.folder else ""
+        return Interrupted(f"Stopped at step {step:,} of {self._total:,}{where}.", number)
 
     def _check_finite(self, state: TrainState, step: int) -> None:
         leaves = jax.device_get(jax.tree.leaves((state.average, state.sums)))
         if all(np.isfinite(leaf).all() for leaf in leaves):
             return
-        saved = self.run.steps_done(self.name) if self.run.folder else None
+        saved = self.logs.folder.steps_done(self.name) if self.logs.folder else None
         kept = "" if saved is None else f" The checkpoint of step {saved:,} is kept."
         raise DtjaxError(
             f"Training diverged by step {step:,}, where the loss or a weight is no longer finite; "

@@ -4,36 +4,20 @@ Every key derives from (seed, step), so a resumed run equals an unbroken one.
 """
 
 import dataclasses
-import math
-from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
-from dtjax.base import Key, Learner, Metrics, Params, Tree
-from dtjax.data.windows import take
+from dtjax.base import Learner, Metrics, Params
+from dtjax.runtime import kernels
+from dtjax.runtime.batches import Sharing
 from dtjax.settings import Training
-from dtjax.training.sharing import Sharing
-
-
-class TrainState(NamedTuple):
-    params: Params  # as the last update left them
-    average: Float[Array, "seeds N"]  # of the recent trained weights, end to end
-    optimiser: Tree
-    sums: Metrics  # since they were last logged
-
-    def model(self) -> Tree:
-        """The averaged weights, on the host. These are what is scored and restored."""
-        leaves, structure = jax.tree.flatten(self.params.trained)
-        ends = np.cumsum([math.prod(leaf.shape[1:]) for leaf in leaves])
-        parts = np.split(np.asarray(self.average), ends[:-1], axis=1)
-        shaped = (part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True))
-        return jax.tree.unflatten(structure, shaped)
+from dtjax.training.state import TrainState
+from dtjax.trees import Key, Tree
 
 
 def _decay(settings: Training, step: Array, total: Array) -> Array | float:
@@ -52,7 +36,7 @@ def _newest_share(settings: Training, step: Array, total: Array) -> Array:
     return 1 / (1 + settings.averaging * step * _decay(settings, step, total))
 
 
-def _kernels(weights: Tree) -> Tree:
+def _decaying(weights: Tree) -> Tree:
     """The weights that decay, with zeros for the rest."""
     return jax.tree.map_with_path(
         lambda path, leaf: leaf if "kernel" in str(path[-1]) else jnp.zeros_like(leaf), weights
@@ -68,13 +52,6 @@ def _keys(seed: Array, step: Array) -> Key:
     return jax.random.split(jax.random.fold_in(jax.random.key(seed), step))
 
 
-def over_seeds(function: Callable[..., Tree], *stacked: Tree) -> Tree:
-    """`vmap`, except that one seed keeps its plain matrix products."""
-    if len(jax.tree.leaves(stacked)[0]) > 1:
-        return jax.vmap(function)(*stacked)
-    return jax.tree.map(lambda leaf: leaf[None], function(*take(stacked, 0)))
-
-
 @dataclasses.dataclass(frozen=True)
 class Update:
     """Methods take and return arrays with a leading axis over seeds."""
@@ -87,6 +64,10 @@ class Update:
         """The direction of a step. The schedule scales it afterwards, where Adam cannot undo it."""
         return optax.chain(optax.clip_by_global_norm(self.settings.clip), optax.scale_by_adam())
 
+    def direction(self, gradients: Tree, optimiser: Tree) -> Tree:
+        """On one vector, Optax has a few kernels to compile instead of a few per array."""
+        return self._optimiser.update(_flat(gradients), optimiser)
+
     def first_params(self, learner: Learner, data: Tree, seeds: Array) -> Params:
         def one(seed: Array) -> Params:
             key = jax.random.fold_in(jax.random.key(seed), jnp.uint32(2**32 - 1))
@@ -98,11 +79,15 @@ class Update:
         """The rest begins at zero, which the host writes without compiling."""
         flat = jax.eval_shape(jax.vmap(_flat), params.trained)
         shapes = flat, jax.eval_shape(jax.vmap(self._optimiser.init), flat), metrics
-        return TrainState(params, *jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
+        average, optimiser, sums = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+        recent = jax.tree.map(np.copy, sums)
+        return TrainState(params._replace(recent=recent), average, optimiser, sums)
 
     def sample(self, learner: Learner, data: Tree, seeds: Array, step: Array) -> Tree:
         size = self.settings.batch_size
-        return over_seeds(lambda seed: learner.sample(_keys(seed, step)[0], data, size), seeds)
+        return kernels.over_seeds(
+            lambda seed: learner.sample(_keys(seed, step)[0], data, size), seeds
+        )
 
     def measure(self, learner: Learner, params: Params, batch: Tree) -> Metrics:
         """The loss and its parts, without dropout."""
@@ -110,7 +95,7 @@ class Update:
         def one(params: Params, batch: Tree) -> Metrics:
             return self.sharing.mean(lambda rows: _named(*learner.loss(params, rows, None)), batch)
 
-        return over_seeds(one, params, batch)
+        return kernels.over_seeds(one, params, batch)
 
     def apply(
         self,
@@ -131,18 +116,18 @@ class Update:
 
             keys = jax.random.split(_keys(seed, step)[1], self.settings.batch_size)
             gradients, metrics = self.sharing.mean(gradient, (batch, keys))
-            # On one vector, the rest is a few kernels to compile instead of a few per array.
             weights, unravel = ravel_pytree(state.params.trained)
-            direction, optimiser = self._optimiser.update(_flat(gradients), state.optimiser)
-            direction += self.settings.weight_decay * _flat(_kernels(state.params.trained))
+            direction, optimiser = self.direction(gradients, state.optimiser)
+            direction += self.settings.weight_decay * _flat(_decaying(state.params.trained))
             weights -= learning_rate(self.settings, step, total) * direction
-            params = learner.refresh(state.params._replace(trained=unravel(weights)))
+            params = state.params._replace(trained=unravel(weights), recent=metrics)
+            params = params._replace(held=learner.refresh(params).held)
             share = _newest_share(self.settings, step, total)
             average = optax.incremental_update(weights, state.average, share)
             sums = jax.tree.map(jnp.add, state.sums, metrics)
             return TrainState(params, average, optimiser, sums)
 
-        return over_seeds(one, state, batch, seeds)
+        return kernels.over_seeds(one, state, batch, seeds)
 
 
 def _named(loss: Array, metrics: Metrics) -> Metrics:

@@ -1,46 +1,39 @@
 """Begins training from another run's weights."""
 
 import dataclasses
-from typing import Any
 
-import jax
 import numpy as np
 
-from dtjax.agents.agent import Agent
-from dtjax.base import Tree
+from dtjax.algorithm import MAIN
+from dtjax.base import Learner
 from dtjax.data.trajectories import Trajectories
-from dtjax.data.windows import take
 from dtjax.errors import DtjaxError
-from dtjax.settings import Training
-
-_FREE = {*vars(Training()), "dropout", "precision", "action_weight", "expectile", "critic_weight"}
+from dtjax.runs.agent import Agent
+from dtjax.runs.checkpoints import Checkpoint
+from dtjax.settings import TUNABLE, Training, declared
+from dtjax.trees import take
 
 
 def inherit(
-    source: Agent, learner: Any, data: Trajectories, seeds: tuple[int, ...]
-) -> tuple[Any, Tree]:
-    """A learner with the source's scaling and bins, which its weights assume, and those weights."""
+    source: Agent, learner: Learner, data: Trajectories, seeds: tuple[int, ...]
+) -> tuple[Learner, Checkpoint]:
+    """A learner with the source's statistics, which its weights assume, and those weights."""
     old, new = source.config, learner.config
     if type(old) is not type(new):
         raise DtjaxError(
             f"A {type(new).__name__} cannot start from a {type(old).__name__}; train the same kind."
         )
-    for name, value in vars(old).items():
-        if name not in _FREE and getattr(new, name) != value:
+    for name, (_, marks) in declared(type(old)).items():
+        free = name in declared(Training) or TUNABLE in marks
+        if not free and getattr(new, name) != getattr(old, name):
             raise DtjaxError(
-                f"The run to start from has {name}={value}, not {getattr(new, name)}; "
+                f"The run to start from has {name}={getattr(old, name)}, not {getattr(new, name)}; "
                 "use its settings, as in restore(run).config.replace(steps=...)."
             )
-    profile = source.learner.profile
-    for which in ("observation_space", "action_space"):
-        before, now = getattr(profile, which), getattr(data, which)
-        if str(before) != str(now):
-            raise DtjaxError(
-                f"{data.name} has the {which.replace('_', ' ')} {now}, but the run to start from "
-                f"has {before}; use data from the same task."
-            )
+    source.learner.profile.check_fits(data, "the run to start from")
+    profile = dataclasses.replace(source.learner.profile, rewards_delayed=data.rewards_delayed)
     # A seed continues from its namesake, or else from the source's first.
     rows = np.array([source.seeds.index(seed) if seed in source.seeds else 0 for seed in seeds])
-    profile = dataclasses.replace(profile, rewards_delayed=data.rewards_delayed)
-    inherited = dataclasses.replace(source.learner, config=new, profile=profile)
-    return inherited, take(jax.device_get(source.weights), rows)
+    held = {k: v for k, v in source.checkpoints[MAIN].rest.items() if k.startswith("held")}
+    first = Checkpoint(0, take(source.weights, rows), take(held, rows))
+    return type(learner)(new, profile, source.learner.statistics), first

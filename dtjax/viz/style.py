@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,12 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from dtjax.io.folders import writing
+from dtjax.folders import writing
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 GREY = "#888888"
+_OURS = b"tEXtSoftware\0dtjax"  # as `png` writes it
 _STYLE: Any = {
     "font.size": 11,
     "axes.titlesize": 11,
@@ -45,7 +47,7 @@ def panels(
 def png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     with matplotlib.rc_context(_STYLE):
-        figure.savefig(buffer, format="png", dpi=150, metadata={"Software": None})
+        figure.savefig(buffer, format="png", dpi=150, metadata={"Software": "dtjax"})
     return buffer.getvalue()
 
 
@@ -53,6 +55,15 @@ def save(figure: Figure, path: Path) -> None:
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(png(figure))
+
+
+def save_beside(figure: Figure, path: Path) -> Path:
+    """Under a name that we chose, and so never over a file that we did not draw."""
+    names = (path.with_stem(f"{path.stem}-{n}") if n > 1 else path for n in itertools.count(1))
+    with writing(path):
+        free = next(p for p in names if not p.exists() or (p.is_file() and _OURS in p.read_bytes()))
+    save(figure, free)
+    return free
 
 
 def plain_log_axis(axis: Any) -> None:

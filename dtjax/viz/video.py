@@ -1,18 +1,16 @@
 """Films a policy's episodes."""
 
 import contextlib
-import os
-from pathlib import Path
 from typing import Any
 
 import gymnasium
 
-from dtjax.base import Policy
-from dtjax.data.trajectories import Task
-from dtjax.envs.catalog import as_task, make
+from dtjax.envs.catalog import EnvLike, as_task, make
 from dtjax.errors import DtjaxError, first_line, require
-from dtjax.evaluation.evaluate import Result, evaluate
-from dtjax.io.folders import check_unused, writing
+from dtjax.evaluation.deciders import Actable
+from dtjax.evaluation.evaluate import evaluate
+from dtjax.evaluation.result import Result
+from dtjax.folders import PathLike, as_path, check_unused, writing
 
 
 class _Filmed(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -26,17 +24,23 @@ class _Filmed(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 def record_video(
-    policy: Policy, env: str | Task, out: str | os.PathLike[str], episodes: int = 1, seed: int = 0
+    policy: Actable, env: EnvLike, out: PathLike, episodes: int = 1, seed: int = 0
 ) -> Result:
-    """Writes one .mp4 of the episodes that `evaluate` runs with the Gymnasium backend."""
-    imageio, path, task = require("imageio.v2", "video"), Path(out), as_task(env)
+    """Writes one .mp4 of the episodes that `evaluate` runs with the Gymnasium backend.
+
+    An environment of your own must have been made with `render_mode="rgb_array"`.
+    """
+    imageio, path, task = require("imageio.v2", "video"), as_path(out), as_task(env)
     if path.suffix.lower() != ".mp4":
         raise DtjaxError(f"A video's name must end in .mp4, unlike {path}.")
     check_unused(path, "choose another name")
-    with make(task) as plain:
-        if "rgb_array" not in plain.metadata.get("render_modes", ()):
-            raise DtjaxError(f"{task.id} does not render images, so it cannot be filmed.")
+    if task.live is None:
+        with make(task) as plain:
+            if "rgb_array" not in plain.metadata.get("render_modes", ()):
+                raise DtjaxError(f"{task.id} does not render images, so it cannot be filmed.")
     with _Filmed(make(task, render_mode="rgb_array")) as filmed:
+        if filmed.render_mode != "rgb_array":
+            raise DtjaxError(f'{task.id} does not render images; use render_mode="rgb_array".')
         try:
             filmed.reset(seed=seed)
             filmed.render()

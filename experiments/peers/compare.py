@@ -24,8 +24,9 @@ import numpy as np
 
 import dtjax
 from dtjax.bench import measure
-from dtjax.bench.machine import device_name
+from dtjax.data.noise import box, noise
 from dtjax.envs.catalog import d4rl_task, make
+from dtjax.runtime.hardware import device_name
 from experiments import record
 
 HERE, ROUNDS = Path(__file__).parent, 9
@@ -62,7 +63,7 @@ def _peers() -> Iterator[tuple[Callable[..., list[float]], dict[str, str]]]:
 
 
 def _data(shape: dict[str, int]) -> dtjax.Trajectories:
-    return measure.noise(*map(measure.box, shape.values()))
+    return noise(*map(box, shape.values()))
 
 
 def _acting(config: Any, calls: int, **search: int) -> Timer:

@@ -26,8 +26,8 @@ import jax
 import numpy as np
 
 import dtjax
-from dtjax import hardware
 from dtjax.evaluation.statistics import estimate
+from dtjax.runtime import hardware
 from experiments import record
 from experiments.datasets import dataset, is_replica
 from experiments.peers.compare import HERE, peer_python

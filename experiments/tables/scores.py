@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dtjax.envs.catalog import as_task
-from dtjax.evaluation.evaluate import Result
+from dtjax.evaluation.result import Result
 from experiments.record import read
 from experiments.scores import COMPARED, ENTRIES, LOCOMOTION, Entry
 from experiments.tables.cells import Rows

@@ -1,5 +1,8 @@
-"""What every agent must do, on every kind of space."""
+"""What every agent must do, the manual's outside one included, on every kind of space."""
 
+from typing import NamedTuple
+
+import chex
 import gymnasium
 import jax
 import numpy as np
@@ -7,6 +10,7 @@ import pytest
 from gymnasium import spaces
 
 import dtjax
+from dtjax.trees import take
 from tests.support import TINY, policy_of
 
 NESTED = spaces.Dict(
@@ -34,27 +38,78 @@ class Noise(gymnasium.Env):
         return self.observation_space.sample(), 1.0, self.steps == 5, False, {}
 
 
-@pytest.mark.parametrize(
-    ("name", "observations", "actions", "critic"),
-    [
-        ("dt", NESTED, MULTI, True),
-        ("paper", CAMERA, BOUNDED, False),
-        ("bc", spaces.Discrete(4), spaces.Discrete(3, start=-1), False),
-        ("step", NESTED, MULTI, False),
-        ("token", spaces.Discrete(4), BOUNDED, True),
-    ],
-)
-def test_train_save_restore_and_act(name, observations, actions, critic, tmp_path):
+CASES = {
+    "dt": (NESTED, MULTI, {"critic": TINY["critic"].replace(steps=5)}),
+    "paper": (CAMERA, BOUNDED, {}),
+    "bc": (spaces.Discrete(4), spaces.Discrete(3, start=-1), {}),
+    "step": (NESTED, MULTI, {}),
+    "token": (spaces.Discrete(4), BOUNDED, {"critic": TINY["critic"].replace(steps=5)}),
+    "critic": (NESTED, MULTI, {}),
+    "outside": (NESTED, BOUNDED, {}),
+}
+
+
+class Case(NamedTuple):
+    train: object
+    raw: dict
+    env: object
+    agent: dtjax.Agent
+
+
+@pytest.fixture(scope="module", params=CASES)
+def case(request):
+    """Every run of a case has two seeds, so they share their compiled programs."""
+    observations, actions, options = CASES[request.param]
+
     def stacked(space):
         space.seed(0)
         return jax.tree.map(lambda *rows: np.stack(rows), *(space.sample() for _ in range(60)))
 
     raw = {"observations": stacked(observations), "actions": stacked(actions)}
     raw |= {"rewards": np.arange(60.0), "terminals": np.arange(60) % 6 == 5}
-    rows, critic = [], critic and dtjax.Critic(width=16, steps=5, batch_size=8)
-    dtjax.train(TINY[name], raw, tmp_path / "run", steps=3, critic=critic, callback=rows.append)
-    assert rows and np.isfinite([row["loss"] for row in rows]).all()
-    result = dtjax.evaluate(
-        policy_of(dtjax.restore(tmp_path / "run")), lambda: Noise(observations, actions), 2
-    )
-    assert result.returns.tolist() == [5, 5]
+
+    def train(*out, seeds=(0, 1), **more):
+        config = TINY[request.param]
+        return dtjax.train(config, raw, *out, steps=4, log_every=2, seeds=seeds, **options, **more)
+
+    return Case(train, raw, lambda: Noise(observations, actions), train())
+
+
+def weights(agent):
+    return {stage: checkpoint.weights for stage, checkpoint in agent.checkpoints.items()}
+
+
+def test_it_saves_restores_and_acts(case, tmp_path):
+    assert np.isfinite([row["loss"] for row in case.agent.metrics]).all() and case.agent.metrics
+    restored = dtjax.restore(case.agent.save(tmp_path / "run"))
+    chex.assert_trees_all_equal(weights(restored), weights(case.agent))
+    assert (restored.config, restored.metrics) == (case.agent.config, case.agent.metrics)
+    policies = policy_of(restored)
+    assert isinstance(policies[0], dtjax.TrainedPolicy)
+    assert dtjax.evaluate(policies, case.env, 2).returns.tolist() == [[5, 5]] * 2
+
+
+def test_a_seed_decides_its_model_whatever_is_trained_beside_it(case):
+    ours, theirs = weights(case.agent), weights(case.train(seeds=(1, 7)))
+    chex.assert_trees_all_close(take(ours, 1), take(theirs, 0), atol=1e-5)
+    with pytest.raises(AssertionError):
+        chex.assert_trees_all_close(take(ours, 0), take(ours, 1), atol=1e-2)
+
+
+def test_a_run_stopped_by_its_callback_resumes_exactly(case, tmp_path):
+    def fail(row):
+        if (row["stage"], row["step"]) == ("agent", 2):
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        case.train(tmp_path / "run", callback=fail)
+    rows = []
+    resumed = dtjax.resume(tmp_path / "run", case.raw, callback=rows.append)
+    assert [row["step"] for row in rows] == [4, 4]
+    chex.assert_trees_all_equal(weights(resumed), weights(case.agent))
+    assert [r["loss"] for r in resumed.metrics] == [r["loss"] for r in case.agent.metrics]
+
+
+def test_its_export_acts_as_it_does(case, tmp_path):
+    """`export` itself compares the two over a run of steps."""
+    assert dtjax.export(policy_of(case.agent, seed=1), tmp_path / "policy") <= 1e-4

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import dtjax
-from dtjax.agents.critic import CriticLearner, QFunction
-from dtjax.data.windows import Split, take
+from dtjax import CriticLearner, Guide
+from dtjax.data.windows import Split
 from tests.support import TINY, arrays
 
 
@@ -26,6 +26,7 @@ def test_backups_stop_at_terminations_and_bootstrap_at_timeouts():
     assert batch.usable[first].tolist() == [True] * 7 + [False]
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 def test_q_is_learned_and_leads_dt_beyond_the_logged_mean():
     """One-step episodes that pay more for a larger action."""
@@ -33,7 +34,7 @@ def test_q_is_learned_and_leads_dt_beyond_the_logged_mean():
     raw |= {"rewards": 3 + raw["actions"][:, 0], "terminals": np.ones(300, bool)}
     critic = dtjax.Critic(width=32, steps=1500, batch_size=32, learning_rate=1e-2)
     agent = dtjax.train(TINY["bc"].replace(steps=200, learning_rate=1e-2), raw, critic=critic)
-    q = QFunction(agent.critic.learner, take(agent.critic.weights, 0))
+    q = Guide.of(agent.policy().params).q
     for name in ("improved", "supported"):
         np.testing.assert_allclose(
             q(name, np.zeros((2, 3)), np.array([[-1], [1]])), [2, 4], atol=0.2

@@ -6,7 +6,7 @@ import pytest
 
 import dtjax
 from dtjax.console import DtjaxWarning
-from dtjax.data.windows import take
+from dtjax.trees import take
 from tests.support import TINY, arrays, play, random_agent
 
 
@@ -20,10 +20,10 @@ def test_replaying_an_episode_builds_the_training_inputs(agents, data, name):
         history = observe(history, data.observations.vector[t], data.rewards[t - 1] * (t > 0))
         if name != "bc":
             assert history.returns[-1] == pytest.approx(steps.outcome[t], abs=1e-5)
-        trained = predict(policy.params, take(steps, np.arange(t - 3, t + 1)[None]))[0][0, -1]
-        acted = jax.jit(type(policy).choose)(policy, history)[0]
-        np.testing.assert_allclose(acted, learner.scaling.real_action(trained), atol=1e-5)
-        history = policy.commit(history, data.actions[t])
+        trained = predict(policy.params, take(steps, np.arange(t - 3, t + 1)[None])).outputs[0, -1]
+        acted = jax.jit(type(policy).choose)(policy, history, data.observations.vector[t], None)[0]
+        np.testing.assert_allclose(acted, learner.head.likeliest(trained), atol=1e-5)
+        history = policy.record(history, data.actions[t])
 
 
 def test_garbage_before_an_episode_changes_no_output_or_gradient(agents, data):
@@ -81,7 +81,7 @@ def test_the_target_selects_the_behaviour():
     data = dtjax.load(raw)
     agent = dtjax.train(TINY["dt"].replace(steps=1200, learning_rate=1e-2), data)
     for target, expected in [(1.0, 0.2), (4.0, 0.8), ("best", 1), ("predicted", 0.93)]:
-        action = dtjax.Actor(agent.policy(target_return=target, guidance=0)).act(np.zeros(3))
+        action = dtjax.Actor(agent.policy(target_return=target)).act(np.zeros(3))
         assert action[0] == pytest.approx(expected, abs=0.12)
 
 
@@ -107,7 +107,8 @@ def test_guidance_is_off_by_default(agents, data):
 
 def test_a_model_of_delayed_rewards_ignores_rewards(data):
     policy = random_agent(TINY["dt"], data.delayed()).policy(target_return=1.0)
-    assert policy.observe(policy.init(), np.zeros(3), 0.5).returns[-1] == 1
+    _, history, _ = jax.jit(policy.act)(policy.init(), np.zeros(3), 0.5, None)
+    assert history.returns[-1] == 1
 
 
 @pytest.mark.slow

@@ -1,10 +1,11 @@
 import chex
+import jax
 import numpy as np
 import pytest
 
 import dtjax
-from dtjax.agents.model_fit import prediction_errors
-from dtjax.data.windows import take
+from dtjax.agents.tt.model_fit import prediction_errors
+from dtjax.trees import take
 from tests.support import TINY
 
 
@@ -62,7 +63,7 @@ def test_likelihood_falls_outside_the_data(agent):
 @pytest.mark.parametrize("level", ["step", "token"])
 def test_likelihood_in_windows_equals_one_long_pass(agents, data, level):
     learner = agents[level].learner
-    whole = learner.log_probs(
+    whole = jax.jit(learner.log_probs)(
         agents[level].policy().params, learner.batch(take(learner.steps(data), np.arange(80)[None]))
     )
     found = dtjax.log_likelihood(agents[level], data).per_step[:80]

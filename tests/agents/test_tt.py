@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import dtjax
-from dtjax.data.windows import Split, take
-from dtjax.nn.trajectory import Window
+from dtjax.agents.tt.network import Window
+from dtjax.data.windows import Split
+from dtjax.trees import take
 from tests.support import TINY, arrays, policy_of, random_agent
 
 levels = pytest.mark.parametrize("level", ["step", "token"])
@@ -24,7 +25,7 @@ def test_cached_logits_equal_the_training_pass_at_every_depth(level, history, go
     learner, model, state = agent.learner, policy.model, policy.init()
     for t in range(history):
         state = policy.observe(state, data.observations.vector[t], data.rewards[t - 1])
-        state = policy.commit(state, data.actions[t])
+        state = policy.record(state, data.actions[t])
     nodes = take(jax.jit(type(policy).root)(policy, state, jnp.zeros(3)), np.zeros(beams, int))
     act = jax.jit(lambda nodes, given: model.take_actions(nodes, children, lambda _, x: x, given))
     move = jax.jit(lambda *inputs: model.take_states(*inputs[:3], lambda _, x: x, inputs[3]))
@@ -34,7 +35,7 @@ def test_cached_logits_equal_the_training_pass_at_every_depth(level, history, go
     tokens[:, :history] = learner.tokens(
         *take((data.observations.vector, data.actions, data.rewards), np.s_[:history])
     )
-    scaled = np.tile(learner.scale_goal(goal), (beams, length, 1)) if goals else None
+    scaled = np.tile(learner.goal.scale(goal), (beams, length, 1)) if goals else None
     timestep = np.tile(np.arange(length), (beams, 1))
     whole = jax.jit(lambda tokens: learner.logits(policy.params, Window(tokens, timestep, scaled)))
     for t in range(history - 1, length - 1):
@@ -42,7 +43,7 @@ def test_cached_logits_equal_the_training_pass_at_every_depth(level, history, go
         states = rng.integers(8, size=(3, beams, 1))
         parent = rng.integers(beams, size=beams)
         child = rng.integers(children, size=beams)
-        _, branches, (action_logits, outcome) = act(nodes, actions)
+        _, branches, action_logits, outcome = act(nodes, actions)
         nodes, state_logits = move(branches, parent, child, states)
         tokens = tokens[parent]
         tokens[:, t, 3:5] = actions[:, parent, child].T
@@ -131,6 +132,7 @@ def corridor(episodes=150):
     return dtjax.load(logged)
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 def test_a_goal_task_is_solved_and_a_timeout_teaches_no_ending():
     data = corridor()
@@ -165,3 +167,17 @@ def test_images_and_oversized_searches_are_refused_with_the_reason(agents):
 def test_a_window_shorter_than_the_models_reach_is_refused():
     with pytest.raises(dtjax.DtjaxError, match="raise context"):
         dtjax.TT(layers=4)
+
+
+@levels
+def test_beam_search_draws_as_its_own_settings_say(agents, data, level):
+    @jax.jit
+    def first_actions(policy, key):
+        root = policy.root(policy.observe(policy.init(), np.ones(3), 0.0), jnp.ones(3))
+        search = dtjax.Search(beam_width=3, horizon=1, children=3, temperature=0)
+        plan = dtjax.beam_search(policy.model, root, key, search)
+        return plan.actions[0], jnp.isfinite(plan.scores).sum()
+
+    found = [first_actions(agents[level].policy(), jax.random.key(seed)) for seed in range(4)]
+    chex.assert_trees_all_equal(*found)
+    assert found[0][1] == 1

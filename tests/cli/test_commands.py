@@ -4,7 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import dtjax
 from dtjax.cli import COMMANDS, main
+from dtjax.runs.folder import open_run
 from tests.support import TINY, arrays, flags, python
 
 
@@ -94,3 +96,27 @@ for command in COMMANDS:
 assert "jax" not in sys.modules and "numpy" not in sys.modules
 """
     assert python(code).count("usage:") == len(COMMANDS)
+
+
+def test_a_score_is_stored_under_the_checkpoint_that_was_scored(cli, monkeypatch):
+    cli("train critic data.npz --out run --env Pendulum-v1", *flags(TINY["critic"]))
+
+    def train_on_meanwhile(*arguments, **options):
+        dtjax.resume("run", steps=30)
+        return dtjax.evaluate(*arguments, **options)
+
+    monkeypatch.setattr("dtjax.runs.sweep.evaluate", train_on_meanwhile)
+    cli("eval run --episodes 2")
+    assert [row["step"] for row in open_run("run").records("evaluations")] == [20]
+    assert "not evaluated" in dtjax.report("run", episodes=0).read_text()
+
+
+def test_help_explains_every_agents_settings_and_options(capsys):
+    for command, expected in [
+        ("train tt", ["--head-width", "Of the step-level", "--critic-steps", "--eval-every"]),
+        ("eval", ["--target-return", "--top-k", "TT: Futures kept", "--max-steps"]),
+    ]:
+        with pytest.raises(SystemExit):
+            main([*command.split(), "--help"])
+        text = capsys.readouterr().out
+        assert all(words in text for words in expected) and "--score" not in text

@@ -5,8 +5,7 @@ import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import dtjax
 from dtjax.data.spaces import Space

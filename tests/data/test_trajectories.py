@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import dtjax
+from dtjax.data.joining import conform
 from dtjax.data.summary import summarise
 from tests.support import arrays
 
@@ -46,3 +47,14 @@ def test_joined_sets_name_an_environment_only_if_they_agree_on_its_options(data)
         for options in ({}, {"max_episode_steps": 5})
     )
     assert dtjax.load(short, short).task == short.task and dtjax.load(plain, short).task is None
+
+
+def test_a_set_with_fewer_discrete_values_conforms_and_one_with_more_does_not():
+    def logged(*actions):
+        return dtjax.load(arrays([len(actions)]) | {"actions": np.array(actions)})
+
+    found = conform(logged(0, 1), logged(-1, 0, 2))
+    assert found.action_space.unflatten(found.actions).tolist() == [0, 1]
+    assert found.action_space == logged(-1, 0, 2).action_space
+    with pytest.raises(dtjax.DtjaxError, match="action space"):
+        conform(logged(0, 3), logged(-1, 0, 2))

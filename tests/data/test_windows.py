@@ -1,8 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import dtjax
 from dtjax.data.windows import Split, as_steps, held_out_episodes, visible
@@ -41,5 +40,10 @@ def test_only_terminations_are_terminal(lengths):
     np.testing.assert_array_equal(steps.remaining == 0, raw["terminals"] | raw["timeouts"])
 
 
-def test_small_sets_hold_nothing_out():
+def test_small_sets_hold_out_only_what_is_asked_for():
+    assert [len(held_out_episodes(*case)) for case in [(15, 0.2), (10, 0.05), (1, 0.9)]] == [
+        3,
+        1,
+        0,
+    ]
     assert [len(held_out_episodes(count, 0.02)) for count in (2, 19, 20, 500)] == [0, 0, 1, 10]

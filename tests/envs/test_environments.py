@@ -11,7 +11,7 @@ from dtjax.data.trajectories import Task
 from dtjax.envs import catalog
 from dtjax.envs.compatibility import into_space
 from dtjax.envs.grids import KeyDoor, Maze
-from dtjax.evaluation.compiled import program
+from dtjax.evaluation.compiled import Program
 from tests.support import TINY, arrays, policy_of, random_agent
 
 
@@ -87,7 +87,7 @@ def test_tts_whole_loop_on_mjx_lowers_for_every_platform_without_callbacks():
     agent = random_agent(TINY["step"], dtjax.load(arrays(states=11, actions=3)))
     env = catalog.jax_form(Task("Hopper-v5"), with_mjx=True)
     policies = jax.tree.map(lambda leaf: np.asarray(leaf)[None], policy_of(agent))
-    traced = program(env, None).trace(policies, np.arange(2, dtype=np.uint32))
+    traced = jax.jit(Program(env)).trace(policies, np.arange(2, dtype=np.uint32))
     for platform in ("cpu", "cuda", "tpu"):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert "stablehlo.while" in text and "callback" not in text

@@ -1,11 +1,13 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import chex
 import jax
 import numpy as np
 import pytest
 
 import dtjax
-from dtjax import hardware
 from dtjax.evaluation.step import blank, decide
+from dtjax.runtime import hardware
 from tests.support import Compilations, play, policy_of
 
 names = pytest.mark.parametrize("name", ["paper", "step"])
@@ -71,9 +73,9 @@ def test_sharing_environments_among_cores_changes_no_plan(agents, data, monkeypa
     policy = policy_of(agents["step"], score=lambda p: p._replace(value=p.state @ pinned))
     alone = dtjax.Actor(policy, num_envs=6)
     monkeypatch.setattr(hardware, "cores", lambda: 4)
-    monkeypatch.setattr(hardware, "_CORE_BYTES", 1)
+    monkeypatch.setattr("dtjax.runtime.team._LEAST_BYTES", 1)
     shared = dtjax.Actor(policy, num_envs=6)
-    assert (alone.cores, shared.cores) == (1, 3)
+    assert (alone.team.cores, shared.team.cores) == (1, 3)
     for t, rows in enumerate(data.observations.vector[:24].reshape(4, 6, 3)):
         np.testing.assert_allclose(shared.act(rows, 1), alone.act(rows, 1), atol=1e-5)
         chex.assert_trees_all_close(shared.plan, alone.plan, atol=1e-4)
@@ -92,3 +94,22 @@ def test_after_warm_up_nothing_compiles_and_no_arrays_pile_up(agents, data, name
             if step % 100 == 0:
                 actor.reset()
     assert compilations.count == 0 and len(jax.live_arrays()) <= alive
+
+
+def test_whole_numbers_that_may_be_a_mask_are_refused(agents):
+    actor = dtjax.Actor(agents["dt"].policy(), num_envs=4)
+    for ambiguous in (np.array([0, 0, 0, 1]), [1, 1, 1, 1]):
+        with pytest.raises(dtjax.DtjaxError, match="indices or a mask"):
+            actor.reset(ambiguous)
+    for which, steps in [(np.array([0, 0, 0, 1], bool), [1, 1, 1, 0]), ((0, 1), [0, 0, 1, 1])]:
+        actor.reset()
+        actor.act(np.zeros((4, 3)))
+        actor.reset(which)
+        assert actor._steps.tolist() == steps
+
+
+def test_every_step_counts_from_any_thread(agents):
+    actor = dtjax.Actor(agents["dt"].policy()).warm_up()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(actor.act, np.zeros((1000, 3))))
+    assert actor._state.timestep == actor._steps == 1000

@@ -8,9 +8,9 @@ import pytest
 from gymnasium import spaces
 
 import dtjax
-from dtjax import hardware
-from dtjax.envs.adapters import AsGymnasium
-from dtjax.evaluation.compiled import program
+from dtjax.envs.adapters import AsGymnasium, Snapshot
+from dtjax.evaluation.compiled import Program
+from dtjax.runtime import hardware
 from tests.support import Compilations, policy_of
 
 
@@ -76,12 +76,12 @@ def test_neither_its_slot_nor_its_core_changes_an_episodes_physics(agents, monke
 def test_no_more_searches_run_at_once_than_fit_in_memory(agents, monkeypatch):
     policy = agents["step"].policy(beam_width=2000, horizon=1)
     monkeypatch.setattr(hardware, "cores", lambda: 4)
-    assert dtjax.Actor(policy, num_envs=4).cores == 4
+    assert dtjax.Actor(policy, num_envs=4).team.cores == 4
     monkeypatch.setattr(hardware, "device_memory", lambda: 5 * policy.working_bytes)
-    assert dtjax.Actor(policy, num_envs=4).cores == 2
+    assert dtjax.Actor(policy, num_envs=4).team.cores == 2
     made = []
     dtjax.evaluate(policy, lambda: made.append(1) or AsGymnasium(Drift()), 8)
-    assert len(made) <= 1 + 2  # one shows its spaces
+    assert len(made) == 2
 
 
 def test_the_compiled_loop_has_no_callback_and_compiles_once(agents):
@@ -96,7 +96,11 @@ def test_the_compiled_loop_has_no_callback_and_compiles_once(agents):
     assert not np.allclose(before.returns, after.returns, atol=1e-3)
 
     planner = jax.tree.map(lambda leaf: np.asarray(leaf)[None], policy_of(agents["step"]))
-    text = program(Drift(), None).lower(planner, np.arange(4, dtype=np.uint32)).as_text()
+    text = (
+        jax.jit(Program(Snapshot.of(Drift())))
+        .lower(planner, np.arange(4, dtype=np.uint32))
+        .as_text()
+    )
     assert "stablehlo.while" in text and "callback" not in text
 
 

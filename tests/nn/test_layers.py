@@ -4,10 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from dtjax.nn.encoders import _patches
-from dtjax.nn.layers import Affine, Dropout, feed_forward
+from dtjax.agents.dt.settings import DT
+from dtjax.nn.layers import Dropout
 from dtjax.nn.transformer import Transformer, distances_between
-from dtjax.settings import DT
 
 
 def test_hashed_dropout_is_unbiased_and_independent():
@@ -19,30 +18,6 @@ def test_hashed_dropout_is_unbiased_and_independent():
     shifted = [np.roll(masks[0], 1, axis) for axis in (0, 1)]
     correlations = np.corrcoef([mask.ravel() for mask in [*masks, *shifted]])
     np.testing.assert_allclose(correlations, np.eye(5), atol=0.01)
-
-
-@pytest.mark.parametrize(("size", "stride"), [(8, 4), (4, 2), (3, 2), (3, 1)])
-def test_patches_are_a_convolutions_windows(size, stride):
-    image = jax.random.normal(jax.random.key(0), (2, 21, 19, 3))
-    expected = jax.lax.conv_general_dilated_patches(
-        image, (size, size), (stride, stride), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
-    np.testing.assert_array_equal(np.sort(_patches(image, size, stride)), np.sort(expected))
-
-
-@pytest.mark.parametrize(("rows", "products"), [(1, 2), (40, 6), (60, 8), (200, 2)])
-def test_slicing_the_hidden_layer_changes_only_rounding(rows, products):
-    rng = np.random.default_rng(0)
-    x, *weights = (
-        rng.normal(size=shape).astype(np.float32) / 8
-        for shape in [(rows, 128), (128, 512), 512, (512, 128), 128]
-    )
-    first, second = Affine(*weights[:2]), Affine(*weights[2:])
-    sliced = jax.jit(lambda x: feed_forward(x, first, jax.nn.relu, second, "float32"))
-    expected = np.maximum(x @ first.kernel + first.bias, 0) @ second.kernel + second.bias
-    np.testing.assert_allclose(sliced(x), expected, atol=1e-5)
-    if jax.default_backend() == "cpu":
-        assert str(sliced.trace(x).jaxpr).count("dot_general") == products
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from dtjax.planning.sampling import likeliest, sample, spread_uniforms
+from dtjax.planning.sampling import sample, spread_uniforms
 
 CHANCES = np.array([0.1, 0.0, 0.4, 0.05, 0.25, 0.2, 0.0])
 LOGITS = np.log(CHANCES + 1e-300).astype(np.float32)
@@ -24,11 +24,6 @@ def test_tokens_follow_the_filtered_distribution(options, weights):
     counts = np.bincount(sample(np.tile(LOGITS, (2000, 1)), quantiles, **options), minlength=7)
     np.testing.assert_allclose(counts / 2000, weights / weights.sum(), atol=2e-3)
     assert not counts[weights == 0].any()
-
-
-def test_likeliest_is_argmax_even_with_ties():
-    logits = np.random.default_rng(0).integers(5, size=(200, 7)).astype(np.float32)
-    np.testing.assert_array_equal(likeliest(logits), logits.argmax(axis=-1))
 
 
 def test_siblings_draw_from_different_strata():

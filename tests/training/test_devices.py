@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import dtjax
-from dtjax.io.runs import open_run
+from dtjax.runs.folder import open_run
 from tests.support import TINY, arrays, finish, flags, start
 
 pytestmark = pytest.mark.slow

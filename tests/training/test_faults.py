@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dtjax
-from dtjax.io.runs import open_run
+from dtjax.runs.folder import open_run
 from tests.support import TINY, arrays, flags, python
 
 DT = TINY["paper"]
@@ -30,9 +30,8 @@ def test_a_signal_saves_and_the_resumed_run_is_bit_equal(data, tmp_path, stage, 
     with pytest.raises(KeyboardInterrupt, match="Stopped at step 8 of 20"):
         dtjax.train(DT, data, tmp_path / "broken", callback=interrupt, **options)
     resumed = dtjax.resume(tmp_path / "broken", data)
-    chex.assert_trees_all_equal(
-        (resumed.weights, resumed.critic.weights), (unbroken.weights, unbroken.critic.weights)
-    )
+    for name in ("critic", "agent"):
+        chex.assert_trees_all_equal(*(run.checkpoints[name].weights for run in (resumed, unbroken)))
     assert without_clock(tmp_path / "broken") == without_clock(tmp_path / "unbroken")
 
 
@@ -50,7 +49,7 @@ def test_resuming_notices_changed_data(tmp_path):
     np.savez(tmp_path / "data.npz", **arrays(seed=1))
     with pytest.raises(dtjax.DtjaxError, match="has changed"):
         dtjax.resume(tmp_path / "run", steps=30)
-    assert open_run(tmp_path / "run").learners["agent"].config.steps == 20
+    assert open_run(tmp_path / "run").run.learner.config.steps == 20
 
 
 @pytest.mark.filterwarnings("ignore:.*unfinished")
@@ -89,10 +88,9 @@ def test_runs_killed_at_random_moments_end_bit_equal(tmp_path):
     from experiments.kill_and_resume import trials
 
     np.savez(tmp_path / "data.npz", **arrays())
-    options = flags(TINY["dt"].replace(steps=3000))
-    assert [
-        trial["bit_equal"] for trial in trials(tmp_path / "data.npz", tmp_path, options, 2)
-    ] == [True] * 2
+    options = flags(TINY["dt"].replace(steps=300))
+    found = list(trials(tmp_path / "data.npz", tmp_path, options, 2))
+    assert [(trial["mid_run"], trial["bit_equal"]) for trial in found] == [(True, True)] * 2
 
 
 def test_a_bucket_address_does_not_become_a_local_folder(data, tmp_path, monkeypatch):

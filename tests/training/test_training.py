@@ -8,11 +8,12 @@ import pytest
 
 import dtjax
 from dtjax.base import Params
-from dtjax.data.windows import held_out_episodes, take
-from dtjax.io.runs import open_run
+from dtjax.data.windows import held_out_episodes
+from dtjax.runs.folder import open_run
 from dtjax.settings import Training
 from dtjax.training import update
 from dtjax.training.engine import Engine
+from dtjax.trees import take
 from tests.support import TINY, arrays
 
 DT = TINY["dt"]
@@ -73,10 +74,8 @@ def test_the_average_is_what_a_run_returns_and_restores(data, tmp_path):
 
 @pytest.mark.parametrize("steps", [1, 7, 103])
 def test_any_step_count_is_met_exactly(data, steps, tmp_path):
-    from dtjax.io import checkpoints
-
     dtjax.train(DT, data, tmp_path / "run", steps=steps)
-    arrays = checkpoints.read(tmp_path / "run/checkpoints/agent", steps)
+    arrays = open_run(tmp_path / "run").latest("agent").rest
     assert arrays["optimiser-0"].tolist() == [steps]  # Adam's own count
     assert open_run(tmp_path / "run").records("metrics")[-1]["step"] == steps
 
@@ -153,3 +152,36 @@ def test_periodic_evaluation_and_tensorboard(data, tmp_path):
     ] == [10, 20]
     (events,) = (tmp_path / "run/tensorboard/seed-0").iterdir()
     assert b"agent/held_out_loss" in events.read_bytes()
+
+
+def test_numpy_numbers_are_settings(data, tmp_path):
+    config = DT.replace(width=np.int64(16), learning_rate=np.float32(0.5**9), squash=np.False_)
+    options = {"steps": np.int32(3), "seeds": np.arange(1), "log_every": np.int64(3)}
+    dtjax.train(config.replace(learning_rate=np.float64(2e-3)), data, tmp_path / "run", **options)
+    assert dtjax.restore(tmp_path / "run").config == DT.replace(steps=3)
+    assert type(config.learning_rate) is float
+    with pytest.raises(dtjax.DtjaxError, match="a whole number"):
+        DT.replace(width=np.float32(16.5))
+
+
+def test_a_validation_set_gives_the_held_out_loss_and_is_needed_to_resume(data, tmp_path):
+    far = arrays(seed=1) | {"actions": np.full((240, 1), 20.5)}
+    agent = dtjax.train(DT, data, tmp_path / "run", steps=10, validation=far)
+    assert agent.metrics[-1]["held_out_action_loss"] > 50 > 1 > agent.metrics[-1]["action_loss"]
+    assert agent.config.held_out == 0
+    with pytest.raises(dtjax.DtjaxError, match="pass it as validation"):
+        dtjax.resume(tmp_path / "run", data, steps=20)
+    resumed = dtjax.resume(tmp_path / "run", data, steps=20, validation=far)
+    assert resumed.metrics[-1]["held_out_action_loss"] > 50
+    with pytest.raises(dtjax.DtjaxError, match="observation space"):
+        dtjax.train(DT, data, validation=arrays(states=4))
+
+
+def test_a_critic_starts_from_anothers_target_networks(data):
+    first = dtjax.train(TINY["critic"], data)
+    config = TINY["critic"].replace(steps=1)
+    second = dtjax.train(config, data, start_from=first, seeds=[5])
+    old, new = (
+        run.checkpoints["agent"].rest["held-twin-Dense_0-kernel"] for run in (first, second)
+    )
+    np.testing.assert_allclose(new, old, atol=1e-3)

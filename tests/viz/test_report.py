@@ -47,3 +47,14 @@ def test_a_video_has_a_frame_per_step(agents, tmp_path, monkeypatch):
         assert film.count_frames() == result.lengths[0] == 200
     with pytest.raises(dtjax.DtjaxError, match="does not render"):
         dtjax.record_video(agents["dt"].policy(), "dtjax/Maze-v0", tmp_path / "other.mp4")
+
+
+def test_a_picture_of_the_users_survives_and_our_own_is_redrawn(agents, tmp_path):
+    (tmp_path / "results-data.png").write_bytes(b"mine")
+    for _ in range(2):
+        dtjax.report(agents["dt"], tmp_path / "results.html", episodes=0)
+    assert (tmp_path / "results-data.png").read_bytes() == b"mine"
+    assert {path.name for path in tmp_path.glob("*.png")} == {
+        "results-data.png",
+        "results-data-2.png",
+    }

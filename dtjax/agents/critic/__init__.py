@@ -1,0 +1,1 @@
+"""The critic: an agent of its own, and a guide for the others."""

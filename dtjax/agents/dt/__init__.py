@@ -1,0 +1,1 @@
+"""The Decision Transformer, and behaviour cloning as its special case."""

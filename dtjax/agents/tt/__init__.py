@@ -1,0 +1,1 @@
+"""The Trajectory Transformer: a world model, and the policy that plans with it."""

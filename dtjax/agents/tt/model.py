@@ -1,0 +1,119 @@
+"""A trained Trajectory Transformer as a model to plan with and to imagine with."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from dtjax.agents.tt.learner import TTLearner, log_prob
+from dtjax.agents.tt.network import REWARD, VALUE, Outcome, Window
+from dtjax.planning.model import Proposal
+from dtjax.planning.sampling import sample, spread_uniforms
+from dtjax.runtime import kernels
+from dtjax.settings import Search
+from dtjax.trees import Key, Pytree, Tree, static
+
+Choose = Callable[[Array, Tree], Array]  # (logits [B, C, V], this slot's input) -> tokens [B, C]
+
+
+class Nodes(NamedTuple):
+    cursor: Tree
+    state: Float[Array, "B S"]  # a whole observation vector
+
+
+class Branches(NamedTuple):
+    cursor: Tree
+    state: Float[Array, "B S"]
+    action: Int[Array, "B C A"]
+    reward: Int[Array, "B C"]
+
+
+class Acted(NamedTuple):
+    proposal: Proposal
+    branches: Branches
+    action_logits: Float[Array, "A B C V"]
+    outcome: Outcome
+
+
+class Moved(NamedTuple):
+    nodes: Nodes
+    state_logits: Float[Array, "S B 1 V"]
+
+
+class TTModel(Pytree):
+    """Follows the `SamplingModel` protocol. Its logits equal the training forward pass's."""
+
+    learner: TTLearner
+    weights: Tree
+    search: Search = static()
+
+    def root(self, window: Window, state: Float[Array, "B S"]) -> Nodes:
+        """The node at the last step of a window, whose action and reward are ignored."""
+        return Nodes(self._call("prefill", window), state)
+
+    def sampling_as(self, search: Search) -> Self:
+        return dataclasses.replace(self, search=search)
+
+    def propose(self, nodes: Nodes, key: Key, children: int) -> tuple[Proposal, Branches]:
+        search, slots = self.search, self.learner.profile.action_space.columns
+        acted = self.take_actions(
+            nodes,
+            children,
+            lambda logits, at: sample(logits, at, search.temperature, search.top_k, search.cutoff),
+            spread_uniforms(key, slots, len(nodes.state), children),
+        )
+        return acted.proposal, acted.branches
+
+    def advance(self, branches: Branches, parent: Array, child: Array, key: Key) -> Nodes:
+        return self.take_states(
+            branches, parent, child, lambda logits, _: kernels.argmax(logits), None
+        ).nodes
+
+    def take_actions(self, nodes: Nodes, children: int, choose: Choose, inputs: Tree) -> Acted:
+        learner = self.learner
+        bins = self.learner.bins
+        slots = np.arange(learner.slots)[learner.action_slots]
+        cursor = self._call("fork", nodes.cursor, children)
+        cursor, tokens, logits = self._decode(cursor, slots, choose, inputs)
+        outcome = learner.only_used_outcome(self._call("outcome", cursor))
+        action = jnp.moveaxis(tokens, 0, -1)
+        proposal = Proposal(
+            state=nodes.state[:, None].repeat(children, axis=1),
+            action=bins[learner.action_slots].decode(action),
+            reward=jax.nn.softmax(outcome.reward) @ bins.centres[REWARD],
+            value=jax.nn.softmax(outcome.value) @ bins.centres[VALUE],
+            ending=jax.nn.sigmoid(outcome.ending),
+            log_prob=log_prob(logits, tokens).sum(axis=0),
+        )
+        branches = Branches(cursor, nodes.state, action, kernels.argmax(outcome.reward))
+        return Acted(proposal, branches, logits, outcome)
+
+    def take_states(
+        self, branches: Branches, parent: Array, child: Array, choose: Choose, inputs: Tree
+    ) -> Moved:
+        columns, reward = self.learner.state_columns, branches.reward[parent, child]
+        cursor = self._call("select", branches.cursor, parent, child, reward)
+        cursor, tokens, logits = self._decode(cursor, np.arange(len(columns)), choose, inputs)
+        tokens = tokens[..., 0].T
+        step = jnp.concatenate([tokens, branches.action[parent, child], reward[:, None]], axis=1)
+        state = self.learner.bins[self.learner.state_slots].decode(tokens)
+        if len(columns) < branches.state.shape[1]:
+            state = branches.state[parent].at[:, columns].set(state)
+        return Moved(Nodes(self._call("enter", cursor, step), state), logits)
+
+    def _decode(self, cursor: Tree, slots: np.ndarray, choose: Choose, inputs: Tree) -> Tree:
+        def one(cursor: Tree, step: Tree) -> tuple[Tree, tuple[Array, Array]]:
+            slot, given = step
+            logits = self.learner.only_used(self._call("slot_logits", cursor, slot), slot)
+            token = choose(logits, given)
+            return self._call("feed", cursor, slot, token), (token, logits)
+
+        cursor, drawn = jax.lax.scan(one, cursor, (slots, inputs))
+        return cursor, *drawn
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        return self.learner.network.apply({"params": self.weights}, *arguments, method=method)

@@ -1,1 +1,0 @@
-"""Data readers, run folders, export and import."""

@@ -1,1 +1,0 @@
-"""One module per source of logged episodes. `dtjax.io.load` picks among them."""

@@ -1,0 +1,1 @@
+"""Run folders, the agents that they hold, and exports."""

@@ -1,0 +1,160 @@
+"""What a run is, apart from its weights, and how run.json and statistics.npz store that."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import platform
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+
+from dtjax import algorithm
+from dtjax.algorithm import MAIN, Algorithm
+from dtjax.base import Learner
+from dtjax.data.spaces import Space
+from dtjax.data.trajectories import Profile, Task
+from dtjax.errors import DtjaxError, first_line
+from dtjax.runs.checkpoints import Arrays, digest
+from dtjax.settings import Monitoring
+
+FORMAT = 2
+_PACKAGES = "dtjax jax jaxlib flax optax orbax-checkpoint numpy gymnasium mujoco"
+_SPACES = ("observation_space", "action_space")
+
+
+class AgentUnavailable(DtjaxError):
+    """The run is whole, but the code of its agent is missing or has changed."""
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for name in _PACKAGES.split():
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Run:
+    learners: dict[str, Learner]  # by stage, in the order of training: helpers, then the agent
+    seeds: tuple[int, ...]
+    data_returns: np.ndarray
+    task: Task | None
+    data: dict[str, Any] = dataclasses.field(default_factory=dict)  # its source; empty if imported
+    validation: dict[str, Any] | None = None  # the same, of a set of the user's own
+    monitoring: Monitoring = dataclasses.field(default_factory=Monitoring)
+    versions: dict[str, str] = dataclasses.field(default_factory=versions)
+
+    @property
+    def learner(self) -> Learner:
+        return self.learners[MAIN]
+
+    @property
+    def helpers(self) -> dict[str, Algorithm]:
+        return {stage: each.config for stage, each in self.learners.items() if stage != MAIN}
+
+    @property
+    def name(self) -> str:
+        return "+".join([type(self.learner.config).__name__, *self.helpers])
+
+    def statistics(self) -> Arrays:
+        return {"data_returns": self.data_returns} | {
+            f"{stage}.{name}": np.asarray(value)
+            for stage, learner in self.learners.items()
+            for name, value in learner.statistics.items()
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        profile = self.learner.profile
+        stages = {
+            stage: {
+                "kind": type(learner.config).__name__,
+                "module": type(learner.config).__module__,
+                "settings": vars(learner.config),
+            }
+            for stage, learner in self.learners.items()
+        }
+        described = {
+            "format": FORMAT,
+            "stages": stages,
+            "seeds": self.seeds,
+            "profile": vars(profile) | {name: getattr(profile, name).to_json() for name in _SPACES},
+            "task": self.task and self.task.to_json(),
+            "data": self.data,
+            "validation": self.validation,
+            "options": vars(self.monitoring),
+            "versions": self.versions,
+            "statistics": digest(self.statistics()).hex(),
+        }
+        try:
+            return described | {"checksum": checksum(described)}
+        except TypeError as error:
+            raise DtjaxError(
+                f"The run cannot be stored ({first_line(error)}); "
+                "give settings only numbers, text, flags and tuples of those."
+            ) from error
+
+
+def checksum(described: dict[str, Any]) -> str:
+    """It also names the run in its checkpoints, so it leaves out the length, which may grow."""
+    kept = json.loads(json.dumps(described))
+    kept.pop("checksum", None)
+    del kept["stages"][MAIN]["settings"]["steps"]
+    return hashlib.sha256(json.dumps(kept, sort_keys=True).encode()).hexdigest()
+
+
+def parse(described: dict[str, Any], statistics: Arrays) -> Run:
+    """Damage raises ValueError, KeyError, TypeError or AttributeError."""
+    if "checksum" in described or described["format"] != 1:
+        if described["checksum"] != checksum(described):
+            raise ValueError("run.json was edited")
+        if described["statistics"] != digest(statistics).hex():
+            raise ValueError("statistics.npz is not this run's")
+    else:
+        described = _from_format_1(described, len(statistics["data_returns"]))
+    stored = described["profile"]
+    profile = Profile(**stored | {name: Space.from_json(stored[name]) for name in _SPACES})
+    learners = {}
+    for stage, entry in described["stages"].items():
+        config, prefix = _config(entry), f"{stage}."
+        own = {k.removeprefix(prefix): v for k, v in statistics.items() if k.startswith(prefix)}
+        learners[stage] = config.learner(config, profile, own)
+    return Run(
+        learners,
+        tuple(map(int, described["seeds"])),
+        statistics["data_returns"],
+        described["task"] and Task(**described["task"]),
+        dict(described["data"]),
+        described["validation"],
+        Monitoring(**described["options"]),
+        described["versions"],
+    )
+
+
+def _from_format_1(described: dict[str, Any], episodes: int) -> dict[str, Any]:
+    """It had no checksums and no validation set, and held nothing out of under 20 episodes."""
+    held_out = {"held_out": 0.0} if episodes < 20 and described["data"] else {}
+    stages = {stage: described["stages"][stage] for stage in [*described["stages"], MAIN]}
+    stages = {stage: e | {"settings": e["settings"] | held_out} for stage, e in stages.items()}
+    return described | {"stages": stages, "validation": None}
+
+
+def _config(entry: dict[str, Any]) -> Algorithm:
+    name, module = entry["kind"], entry.get("module")
+    kind = algorithm.find(name, module)
+    if kind is None:
+        where = "the script that trained it" if module in (None, "__main__") else module
+        raise AgentUnavailable(
+            f"its agent {name}, from {where}, is not installed; import that module first, "
+            "or name it with --import."
+        )
+    try:
+        return kind(**entry["settings"])
+    except TypeError as error:
+        if module is None:
+            raise
+        raise AgentUnavailable(
+            f"its agent {name} has changed since ({first_line(error)}); use its earlier code."
+        ) from error

@@ -1,0 +1,93 @@
+"""What the machine has, and how much work of a given size suits it."""
+
+import functools
+import os
+import platform
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import psutil
+
+_CACHE_BYTES = 2 << 20  # of a core
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _cpu_description() -> str:
+    """Its name and instruction sets, on Linux."""
+    info = Path("/proc/cpuinfo")
+    return info.read_text() if info.exists() else ""
+
+
+def device_name() -> str:
+    if not on_cpu():
+        return f"{jax.local_device_count()} x {jax.devices()[0].device_kind}"
+    text = _cpu_description()
+    model = re.search(r"model name\s*: (.*)", text)
+    name = model[1] if model else platform.processor() or platform.machine()
+    # Virtual machines give many generations of a processor one name.
+    vectors = " (AVX-512)" if "avx512f" in text else " (AVX2)" * ("avx2" in text)
+    return f"{name}{vectors}, {cores()} cores"
+
+
+def to_host(tree: Any) -> Any:
+    return jax.device_put(tree, jax.local_devices(backend="cpu")[0])
+
+
+def host_memory() -> int:
+    return int(psutil.virtual_memory().total)
+
+
+def device_memory() -> int:
+    return int((jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", host_memory()))
+
+
+def decision_memory() -> int:
+    """What all decisions that are made at once may use."""
+    return device_memory() // 2
+
+
+def must_stream(data_bytes: int) -> bool:
+    """Whether training data is too large to stay on the device."""
+    return not on_cpu() and data_bytes > device_memory() // 2
+
+
+def prefers_compiled_physics() -> bool:
+    """On a CPU, MJX is many times slower than MuJoCo."""
+    return not on_cpu()
+
+
+def side_by_side(working_bytes: int) -> int:
+    """How many episodes to decide on at once: what fits a CPU's cache or an accelerator's memory.
+
+    This never depends on the number of episodes, so neither does any episode's rounding.
+    """
+    if not on_cpu():
+        return max(1, min(device_memory() // 8 // working_bytes, 256))
+    # Rows left over from a product's last whole tile are rounded differently from the others.
+    whole_tiles = 32 if "avx512f" in _cpu_description() else 24
+    fits = _CACHE_BYTES // working_bytes
+    return whole_tiles if fits >= 12 else max(1, fits)
+
+
+@functools.cache
+def matrix_gflops() -> float:
+    """The best of several large float32 products."""
+    side = 1024 if on_cpu() else 8192
+    matrix, multiply, seconds = jnp.ones((side, side)), jax.jit(jnp.matmul), []
+    for _ in range(20):
+        start = time.perf_counter()
+        multiply(matrix, matrix).block_until_ready()
+        seconds.append(time.perf_counter() - start)
+    return 2 * side**3 / min(seconds) / 1e9
