@@ -66,6 +66,8 @@ class Settings:
             )
         for name, (kind, marks) in declared(type(self)).items():
             value = _plain(getattr(self, name))
+            if kind is int and isinstance(value, float) and value.is_integer():  # such as 1e5
+                value = int(value)
             if wanted := _unmet(value, kind, marks):
                 raise DtjaxError(f"The setting {name} must be {wanted}, not {value!r}.")
             object.__setattr__(self, name, value)
@@ -172,7 +174,7 @@ class Monitoring(Settings):
     eval_every: Whole = 0
     eval_episodes: Count = 10
     log_every: Whole = 0
-    checkpoint_seconds: NotNegative = 60
+    checkpoint_seconds: Annotated[float | int, _NOT_NEGATIVE] = 60  # may be infinite
     tensorboard: bool = False
     stream: bool | None = None
 

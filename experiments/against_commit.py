@@ -24,7 +24,6 @@ import gymnasium
 import numpy as np
 
 import dtjax
-from experiments import record
 from experiments.turns import Timer, in_turns, repeated
 
 ROOT = Path(__file__).parents[1]
@@ -153,9 +152,8 @@ def main(commit: str, patterns: list[str]) -> None:
         for name, (turns, _) in sides[0].items():
             if any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns or ["*"]):
                 before, now = 1e3 * in_turns([works[name][1]() for works in sides], turns)
-                found = {"before_ms": np.median(before), "now_ms": np.median(now)}
-                found |= {"ratio": np.median(now / before), "turns": turns, "commit": commit}
-                record.write("against-commit", name, found)
+                times = f"{np.median(before):.4g} ms then, {np.median(now):.4g} ms now"
+                print(f"{name}: {np.median(now / before):.3f} ({times})", flush=True)
 
 
 if __name__ == "__main__":

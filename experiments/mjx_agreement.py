@@ -49,9 +49,9 @@ def _returns(backend: str) -> dict[str, Any]:
     from experiments.scores import trained
 
     agent = trained("hopper-medium", "dt")
-    return dtjax.evaluate(agent.policy(0), agent.task, 32, backend=backend).to_json() | {
-        "returns_by_seed": None
-    }
+    return dtjax.evaluate(
+        agent.policy(0, guidance=3), agent.task, 32, backend=backend
+    ).to_json() | {"returns_by_seed": None}
 
 
 def main() -> None:

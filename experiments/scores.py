@@ -57,7 +57,8 @@ def _entries() -> Iterator[Entry]:
         for seed in range(3 if data == "hopper-medium" else 1):
             yield Entry(data, model, 50 if model == "tt" else 100, seed=seed)
     for data in LOCOMOTION:
-        yield Entry(data, "dt", 100, "--guidance 0")
+        for seed in range(3 if data == "hopper-medium" else 1):
+            yield Entry(data, "dt", 100, "--guidance 3", seed)
         yield Entry(data, "dt-critic", 100, "--critic own")
     for data in ("hopper-medium", "hopper-medium-expert"):
         yield Entry(data, "dt-delayed", 100)

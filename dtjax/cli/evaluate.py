@@ -4,8 +4,8 @@ from typing import Any
 
 import tyro
 
-from dtjax.cli.flags import PolicyFlags, extended, flags_of
-from dtjax.cli.options import Cluster, options, parse
+from dtjax.cli.flags import PolicyFlags, flags_of, parse_with
+from dtjax.cli.options import Cluster, options
 from dtjax.cli.output import print_json, print_table
 from dtjax.errors import DtjaxError
 from dtjax.settings import Episodes
@@ -15,7 +15,7 @@ from dtjax.settings import Episodes
 class Eval:
     """Score a run's last checkpoint, over all its seeds. Listing several values sweeps them."""
 
-    run: tyro.conf.Positional[Path]
+    run: tyro.conf.Positional[Path]  # a run folder
     env: str | None = None  # a Gymnasium id; by default the data's
     video: Path | None = None  # also film the first episode, as an .mp4
     json: bool = False
@@ -49,8 +49,9 @@ def table_row(row: Mapping[str, Any]) -> dict[str, Any]:
 
 def main(argv: Sequence[str]) -> None:
     policy = PolicyFlags()
-    args = parse(extended(Eval, running=flags_of(Episodes()), acting=policy.group), "eval", argv)
-    passed, settings = vars(Episodes(**vars(args.running))), policy.settings(args.acting)
+    parsed = parse_with(Eval, "eval", argv, episodes=flags_of(Episodes()), policy=policy.group)
+    args, passed = parsed.command, vars(Episodes(**vars(parsed.episodes)))
+    settings = policy.settings(parsed.policy)
     prints = args.cluster.join()
     from dtjax.envs.catalog import as_task
     from dtjax.runs.agent import restore

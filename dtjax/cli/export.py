@@ -3,8 +3,8 @@ from pathlib import Path
 
 import tyro
 
-from dtjax.cli.flags import PolicyFlags, extended
-from dtjax.cli.options import keep_compiled_programs, options, parse
+from dtjax.cli.flags import PolicyFlags, parse_with
+from dtjax.cli.options import keep_compiled_programs, options
 from dtjax.cli.output import print_facts, print_json
 from dtjax.errors import DtjaxError
 
@@ -13,7 +13,7 @@ from dtjax.errors import DtjaxError
 class Export:
     """Write a whole policy as a jax.export artifact for CPU, CUDA and TPU, and check it."""
 
-    run: tyro.conf.Positional[Path]
+    run: tyro.conf.Positional[Path]  # a run folder
     out: Path  # a new folder
     seed: int | None = None  # the training seed; by default the run's first
     json: bool = False
@@ -21,12 +21,13 @@ class Export:
 
 def main(argv: Sequence[str]) -> None:
     policy = PolicyFlags()
-    args = parse(extended(Export, acting=policy.group), "export", argv)
+    parsed = parse_with(Export, "export", argv, policy=policy.group)
+    args = parsed.command
     keep_compiled_programs()
     from dtjax.runs.agent import restore
     from dtjax.runs.export import export
 
-    agent, (settings, *others) = restore(args.run), policy.settings(args.acting)
+    agent, (settings, *others) = restore(args.run), policy.settings(parsed.policy)
     if others:
         raise DtjaxError("An export holds one policy; give each option one value.")
     difference = export(

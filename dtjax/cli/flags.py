@@ -12,6 +12,7 @@ from typing import Any
 import docstring_parser
 
 from dtjax import algorithm
+from dtjax.cli.options import parse
 from dtjax.settings import PYTHON_ONLY, SWEPT, Settings, declared
 
 
@@ -42,13 +43,10 @@ def flags_of(defaults: Settings) -> type:
     return _group(docstring_parser.parse(settings.__doc__ or "").short_description or "", fields)
 
 
-def extended(command: type, **groups: type) -> Any:
-    """The command, with further groups of options."""
-    fields = [(name, group, dataclasses.field(default=group())) for name, group in groups.items()]
-    namespace = {"__doc__": command.__doc__}
-    return dataclasses.make_dataclass(
-        command.__name__, fields, bases=(command,), namespace=namespace, frozen=True, kw_only=True
-    )
+def parse_with(command: type, name: str, argv: Sequence[str], **groups: type) -> Any:
+    """An object with the parsed `command`, and with each further group of options."""
+    fields = [("command", command), *groups.items()]
+    return parse(_group("", fields), name, argv)
 
 
 def _alternatives(kind: Any) -> list[Any]:

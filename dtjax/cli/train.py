@@ -6,9 +6,9 @@ from typing import Any, Literal
 import tyro
 
 from dtjax import algorithm
-from dtjax.cli.flags import extended, flags_of
+from dtjax.cli.flags import flags_of, parse_with
 from dtjax.cli.inspect import print_run
-from dtjax.cli.options import Cluster, Reading, options, parse
+from dtjax.cli.options import Cluster, Reading, options
 from dtjax.errors import DtjaxError
 from dtjax.settings import Monitoring
 
@@ -56,10 +56,10 @@ def main(argv: Sequence[str]) -> None:
         kind, rest = known[0], [name]
     defaults = _defaults(kind, rest)
     groups = {"model": defaults, "stages": kind.stage_options(), "monitoring": Monitoring()}
-    command = extended(Train, **{title: flags_of(g) for title, g in groups.items() if vars(g)})
-    args = parse(command, f"train {kind.__name__.lower()}", rest)
-    config = defaults.replace(**vars(args.model))
-    passed = vars(args.monitoring) | (vars(args.stages) if hasattr(args, "stages") else {})
+    flags = {title: flags_of(group) for title, group in groups.items() if vars(group)}
+    parsed = parse_with(Train, f"train {kind.__name__.lower()}", rest, **flags)
+    args, config = parsed.command, defaults.replace(**vars(parsed.model))
+    passed = vars(parsed.monitoring) | (vars(parsed.stages) if "stages" in flags else {})
     prints = args.cluster.join()
     from dtjax.training.api import train
 

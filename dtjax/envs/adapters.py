@@ -34,7 +34,7 @@ class Snapshot:
         if isinstance(env, Snapshot):
             return env
         # JAX remembers arrays and methods by identity, and so would miss a change made in place.
-        with contextlib.suppress(TypeError, ValueError, copy.Error):
+        with contextlib.suppress(Exception):  # not everything can be copied
             env = copy.deepcopy(env)
         space = env.action_space
 
@@ -42,7 +42,7 @@ class Snapshot:
             state, observation = env.reset(key)
             return observation, env.step(state, action, key)
 
-        key, action = jax.eval_shape(jax.random.key, 0), np.zeros(space.shape, space.dtype)
+        key, action = jax.eval_shape(jax.random.key, 0), copy.deepcopy(space).sample()
         digest = hashlib.sha256(jax.jit(one_step).lower(key, action).as_text().encode())
         for bound in ("low", "high"):
             digest.update(np.asarray(getattr(space, bound, ())).tobytes())

@@ -117,8 +117,7 @@ def restore(path: PathLike) -> Agent:
         if checkpoint.step < (total := learner.config.steps) and folder.run.data:
             warn(f"{folder.path} is unfinished, at step {checkpoint.step:,} of {total:,}.")
         found[stage] = checkpoint
-    rows = folder.records("metrics")
-    return Agent(folder.run, found, [r for r in rows if r["step"] <= found[r["stage"]].step])
+    return Agent(folder.run, found, folder.metrics_up_to(found))
 
 
 def latest_checked(folder: RunFolder, stage: str) -> Checkpoint | None:

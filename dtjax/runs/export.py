@@ -37,7 +37,7 @@ def export(policy: Policy, out: PathLike) -> float:
         return (
             action,
             jax.tree.leaves(after),
-            dict(info._asdict() if hasattr(info, "_asdict") else info),
+            dict(info._asdict() if hasattr(info, "_asdict") else info or ()),
         )
 
     example = (

@@ -100,6 +100,11 @@ class RunFolder:
                 rows.append(json.loads(line))
         return rows
 
+    def metrics_up_to(self, saved: Mapping[str, Checkpoint]) -> list[Row]:
+        """Later steps will be trained, and logged, again."""
+        rows = (row for row in self.records("metrics") if row.get("stage") in saved)
+        return [row for row in rows if row["step"] <= saved[row["stage"]].step]
+
     def append(self, name: str, rows: Sequence[Row]) -> None:
         path = self.path / f"{name}.jsonl"
         with writing(path), path.open("a", encoding="utf-8") as file:

@@ -72,6 +72,8 @@ def train(
     config = config if steps is None else config.replace(steps=steps)
     monitoring, stage_options = _distribute(options, Monitoring, config.stage_options)
     configs = config.helpers(stage_options) | {MAIN: config}
+    for helper in configs.values():
+        check_trainable(helper)
     if monitoring.tensorboard:
         require("tensorboardX", "tensorboard")
     if out is not None:
@@ -146,10 +148,7 @@ def resume(
                 raise DtjaxError(f"{path} is already at step {done:,}; pass --steps above that.")
             folder = folder.extended(total, writes)
         run = dataclasses.replace(folder.run, task=task)
-        # Steps past a checkpoint are about to be trained, and logged, again.
-        reached = {stage: checkpoint.step for stage, checkpoint in begun.items()}
-        rows = [r for r in folder.records("metrics") if r["step"] <= reached.get(r["stage"], 0)]
-        logs = Logs(run, folder if writes else None, rows, callback)
+        logs = Logs(run, folder if writes else None, folder.metrics_up_to(begun), callback)
         return _train_stages(run, data, validation, begun, logs, progress)
 
 

@@ -101,7 +101,8 @@ def _training(config: Any, calls: int) -> Timer:
 
 def _evaluating(config: Any, shape: dict[str, int], env: Any, episodes: int) -> Timer:
     """Whole `evaluate` calls, with building the environments but without compilation."""
-    policy = measure.untrained(config, _data(shape)).policy()
+    guidance = 3 if config.predicts_return else 0  # its costliest form
+    policy = measure.untrained(config, _data(shape)).policy(guidance=guidance)
     dtjax.evaluate(policy, env, episodes if isinstance(env, str) else 1, progress=False)
 
     def timer() -> list[float]:

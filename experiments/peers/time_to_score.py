@@ -8,6 +8,7 @@ evaluation. A point is the mean over the training seeds, as one run's score swin
 """
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import json
@@ -66,7 +67,10 @@ def _run(seed: int, steps: int, marks: tuple[int, ...]) -> list[Row]:
         nonlocal began
         if (step := next(looks)) in marks:
             seconds = time.process_time() - began
-            result = dtjax.evaluate(policies, data.task, EPISODES, progress=False)
+            guided = [
+                dataclasses.replace(p, options=p.options.replace(guidance=3)) for p in policies
+            ]
+            result = dtjax.evaluate(guided, data.task, EPISODES, progress=False)
             rows.append({"seconds": seconds, "steps": step, "returns": result.returns[0]})
             began = time.process_time() - seconds
         if step == marks[-1]:

@@ -58,10 +58,10 @@ def backends() -> Rows:
 
 def kills() -> Rows:
     row = read("checks")["kill and resume"]
-    yield ["Kills", "Before the first checkpoint", "During a save", "Ended bit-equal"]
+    yield ["Kills", "Resumed from the middle", "During a save", "Ended bit-equal"]
     yield [
         len(row["trials"]),
-        row["before_first_checkpoint"],
+        row["mid_run"],
         row["while_saving"],
         row["bit_equal"],
     ]

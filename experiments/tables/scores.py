@@ -71,11 +71,11 @@ def training_minutes() -> Rows:
 
 
 def variants() -> Rows:
-    yield ["Data", "DT", "DT, `--guidance 0`", "With the critic", "`--critic own`"]
+    yield ["Data", "DT", "DT, `--guidance 3`", "With the critic", "`--critic own`"]
     for data in LOCOMOTION:
-        pairs = [("dt", "--guidance 0"), ("dt-critic", "--critic own")]
-        cells = [(Scored(Scored.of(data, m).rows[:1]), Scored.of(data, m, o)) for m, o in pairs]
-        yield [_name(data), *cells[0], *cells[1]]
+        plain, guided = (Scored.of(data, "dt", options) for options in ("", "--guidance 3"))
+        critic = Scored(Scored.of(data, "dt-critic").rows[:1])
+        yield [_name(data), plain, guided, critic, Scored.of(data, "dt-critic", "--critic own")]
 
 
 def delayed() -> Rows:

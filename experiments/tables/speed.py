@@ -118,3 +118,10 @@ def _told(point: dict[str, Any]) -> str:
     return (
         f"{number(point['seconds'])} s, {point['steps']:,.0f} updates: {Estimate(*point['score'])}"
     )
+
+
+def shortcuts() -> Rows:
+    yield ["Shortcut", "Benchmark", "Plain form's time over ours"]
+    yield from (
+        [name, row["work"], f"{row['ratio']:.2f}"] for name, row in read("shortcuts").items()
+    )

@@ -125,3 +125,11 @@ def test_dt_learns_from_pixels_alone():
     agent = dtjax.train(dtjax.DT(width=32, context=1, steps=1000), logged)
     actions = dtjax.Actor(agent.policy(), num_envs=200).act(images[:200])
     assert np.mean(actions == quarter[:200]) > 0.95
+
+
+@pytest.mark.slow
+@pytest.mark.optimised
+def test_default_dt_keeps_up_with_a_log_of_one_expert(reference):
+    data = dtjax.load(reference / "stable-baselines/expert_pendulum.npz", env="Pendulum-v1")
+    result = dtjax.evaluate(dtjax.train(dtjax.DT(), data, steps=5000).policy(), data.task)
+    assert result.mean.high > 1.05 * data.returns.mean()

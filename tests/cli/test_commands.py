@@ -113,7 +113,10 @@ def test_a_score_is_stored_under_the_checkpoint_that_was_scored(cli, monkeypatch
 
 def test_help_explains_every_agents_settings_and_options(capsys):
     for command, expected in [
-        ("train tt", ["--head-width", "Of the step-level", "--critic-steps", "--eval-every"]),
+        (
+            "train tt",
+            ["--head-width", "Of the step-level", "--critic-steps", "--eval-every", "a new run"],
+        ),
         ("eval", ["--target-return", "--top-k", "TT: Futures kept", "--max-steps"]),
     ]:
         with pytest.raises(SystemExit):

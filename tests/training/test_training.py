@@ -156,7 +156,8 @@ def test_periodic_evaluation_and_tensorboard(data, tmp_path):
 
 def test_numpy_numbers_are_settings(data, tmp_path):
     config = DT.replace(width=np.int64(16), learning_rate=np.float32(0.5**9), squash=np.False_)
-    options = {"steps": np.int32(3), "seeds": np.arange(1), "log_every": np.int64(3)}
+    options = {"steps": np.int32(3), "seeds": np.arange(1), "log_every": 3.0}
+    options["checkpoint_seconds"] = np.inf
     dtjax.train(config.replace(learning_rate=np.float64(2e-3)), data, tmp_path / "run", **options)
     assert dtjax.restore(tmp_path / "run").config == DT.replace(steps=3)
     assert type(config.learning_rate) is float
