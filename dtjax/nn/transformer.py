@@ -17,21 +17,23 @@ _ACTIVATIONS = {"relu": nn.relu, "gelu": nn.gelu, "gelu_erf": lambda x: nn.gelu(
 
 
 class LayerCache(NamedTuple):
-    keys: Float[Array, "B heads K head_width"]
+    keys: Float[Array, "B heads head_width K"]  # transposed: a paper-size plan gains a tenth
     values: Float[Array, "B heads K head_width"]
 
 
 Cache = tuple[LayerCache, ...]
+TOKEN_AXES = LayerCache._make([3, 2])
 
 
 def last_tokens(cache: Cache, count: int, room: int = 0) -> Cache:
     """The newest `count` entries of a cache, followed by `room` empty ones."""
 
-    def crop(array: Array) -> Array:
-        unchanged, tokens = (0, 0, 0), (count - array.shape[2], room, 0)
-        return jax.lax.pad(array, 0.0, [unchanged, unchanged, tokens, unchanged])
+    def crop(array: Array, axis: int) -> Array:
+        padding = [(0, 0, 0)] * array.ndim
+        padding[axis] = count - array.shape[axis], room, 0
+        return jax.lax.pad(array, 0.0, padding)
 
-    return jax.tree.map(crop, cache)
+    return tuple(jax.tree.map(crop, layer, TOKEN_AXES) for layer in cache)
 
 
 def attend(queries: Array, cache: LayerCache, bias: Array, dropout: Dropout) -> Array:
@@ -40,7 +42,7 @@ def attend(queries: Array, cache: LayerCache, bias: Array, dropout: Dropout) -> 
         return _attend_in_bands(queries, cache, bias, dropout)
 
     def attention(queries: Array, bias: Array) -> Array:
-        scores = jnp.einsum("bhqd,bhdk->bhqk", queries * queries.shape[-1] ** -0.5, cache.keys.mT)
+        scores = jnp.einsum("bhqd,bhdk->bhqk", queries * queries.shape[-1] ** -0.5, cache.keys)
         return jnp.einsum("bhqk,bhkd->bhqd", dropout(jax.nn.softmax(scores + bias)), cache.values)
 
     return kernels.by_query(attention, queries, bias)
@@ -61,7 +63,7 @@ def _attend_in_bands(
         shifted = [padded[:, :, start : start + steps] for start in range(seen // size)]
         return as_heads(jnp.concatenate(shifted, axis=3))
 
-    banded = jax.tree.map(bands, cache)
+    banded = LayerCache(bands(cache.keys.mT).mT, bands(cache.values))
     by_step = queries.reshape(len(queries), -1, size, queries.shape[-1])
     return attend(by_step, banded, as_heads(bias), dropout).reshape(queries.shape)
 
@@ -90,8 +92,8 @@ class Block(nn.Module):
         def by_head(tokens: Array) -> Array:
             return tokens.reshape(*tokens.shape[:2], heads, -1).swapaxes(1, 2)
 
-        def write(old: Array, new: Array) -> Array:
-            return jax.lax.dynamic_update_slice_in_dim(old, new, offset, axis=2)
+        def write(old: Array, new: Array, axis: int) -> Array:
+            return jax.lax.dynamic_update_slice_in_dim(old, new, offset, axis)
 
         query, key, value, mix = kernels.attention_layers(
             dense("query", width, width),
@@ -101,8 +103,8 @@ class Block(nn.Module):
             heads,
         )
         normed = LayerNorm(name="attention_norm")(x)
-        fresh = LayerCache(by_head(key(normed)), by_head(value(normed)))
-        cache = fresh if cache is None else jax.tree.map(write, cache, fresh)
+        fresh = LayerCache(by_head(key(normed)).mT, by_head(value(normed)))
+        cache = fresh if cache is None else jax.tree.map(write, cache, fresh, TOKEN_AXES)
         mixed = attend(by_head(query(normed[:, read])), cache, bias[..., read, :], dropout)
         x = x[:, read]
         x += dropout(mix(mixed.swapaxes(1, 2).reshape(x.shape)))

@@ -35,10 +35,10 @@ def sample(
     weight = weights(logits, temperature, top_k, cutoff).reshape(-1, count)
     running = kernels.cumsum(weight)
     threshold = uniform.reshape(-1, 1) * running[:, -1:]
-    # Rounding must never land on a bin without weight.
-    reached = (running >= threshold) & (weight > 0)
-    nearest = jnp.where(reached, jnp.inf, jnp.where(weight > 0, running, -1))
-    return kernels.argmax(nearest).reshape(uniform.shape)
+    # The last bin that begins by then. Rounding must never land on one without weight.
+    begun = (running - weight <= threshold) & (weight > 0)
+    token = jnp.max(jnp.where(begun, np.arange(count, dtype=np.float32), 0), axis=-1)
+    return token.astype(jnp.int32).reshape(uniform.shape)
 
 
 def spread_uniforms(key: Key, slots: int, beams: int, children: int) -> Float[Array, "slots B C"]:

@@ -76,9 +76,9 @@ def test_only_middling_products_are_cut(rows, products):
 
 def test_attention_in_bands_equals_a_mask_over_all_keys():
     steps, size, band = 4, 3, 2
-    queries, *cache = normal(3, 2, 2, steps * size, 8)
+    queries, keys, values = normal(3, 2, 2, steps * size, 8)
     before_the_start = np.arange(steps)[:, None, None] < np.arange(band)[::-1].repeat(size)
     bias = np.where(before_the_start, -1e30, normal(2, 2, steps, size, band * size))
-    given = queries, transformer.LayerCache(*cache), bias, NO_DROPOUT
+    given = queries, transformer.LayerCache(keys.mT, values), bias, NO_DROPOUT
     banded, masked = (jax.jit(lambda f=f: f(*given))() for f in (transformer.attend, attend_to_all))
     np.testing.assert_allclose(banded, masked, atol=1e-6)

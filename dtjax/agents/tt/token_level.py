@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int
 
 from dtjax.agents.tt.network import Logits, Outcome, TrajectoryNetwork, Window, previous
 from dtjax.nn.layers import NO_DROPOUT, Dense, Dropout
-from dtjax.nn.transformer import Cache, Transformer, distances_between, last_tokens
+from dtjax.nn.transformer import TOKEN_AXES, Cache, Transformer, distances_between, last_tokens
 from dtjax.trees import take
 
 
@@ -81,17 +81,20 @@ class TokenLevel(TrajectoryNetwork):
         """Keeps the given branches, and feeds their reward tokens."""
         children, size = cursor.hidden.shape[1], cursor.cache[0].values.shape[2]
 
-        def reorder(old: Array) -> Array:
+        def reorder(old: Array, axis: int) -> Array:
             """Drops the oldest step, and keeps only the chosen child's action tokens."""
-            shared = old[:, :, self.slots : self._shared][parent]
-            by_child = old[:, :, self._shared :].reshape(*old.shape[:2], self.actions, children, -1)
-            chosen = by_child[parent, :, :, child]
-            room = jnp.zeros_like(
-                chosen, shape=(*chosen.shape[:2], size - self._past, old.shape[3])
+            shared = jax.lax.slice_in_dim(old, self.slots, self._shared, axis=axis)[parent]
+            branched = jax.lax.slice_in_dim(old, self._shared, size, axis=axis)
+            by_child = jnp.moveaxis(branched, axis, 1).reshape(len(old), self.actions, children, -1)
+            chosen = by_child[parent, :, child].reshape(
+                len(parent), self.actions, self.config.heads, -1
             )
-            return jnp.concatenate([shared, chosen, room], axis=2)
+            room = jnp.zeros_like(old, shape=(len(parent), size - self._past, *chosen.shape[2:]))
+            return jnp.concatenate(
+                [shared, *(jnp.moveaxis(x, 1, axis) for x in (chosen, room))], axis
+            )
 
-        cache = jax.tree.map(reorder, cursor.cache)
+        cache = tuple(jax.tree.map(reorder, layer, TOKEN_AXES) for layer in cursor.cache)
         age, goal = take((cursor.age + 1, cursor.goal), parent)
         return self.feed(Cursor(cursor.hidden, cache, age, goal), self.slots - 1, reward[:, None])
 
