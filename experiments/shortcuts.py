@@ -92,10 +92,10 @@ def _data(observations: Space | None = None) -> dtjax.Trajectories:
     return noise(observations or box(11), box(3), 2, 200)
 
 
-def _acting(name: str, config: Any, **options: Any) -> Work:
+def _acting(name: str, config: Any, columns: int = 11, **options: Any) -> Work:
     def build() -> Any:
-        actor = dtjax.Actor(measure.untrained(config, _data()).policy(**options)).warm_up()
-        return functools.partial(actor.act, np.zeros(11))
+        actor = dtjax.Actor(measure.untrained(config, _data(box(columns))).policy(**options)).warm_up()
+        return functools.partial(actor.act, np.zeros(columns))
 
     return Work(name, build)
 
@@ -148,7 +148,7 @@ def _cases() -> dict[str, tuple[Callable[[], Any], Work]]:
         _starting("Default DT, start", True),
     )
     kernels_on = {
-        "matmul": update,
+        "matmul": _training("Default DT, update", dt()),
         "feed_forward": action,
         "attention_layers": action,
         "by_query": paper,
@@ -158,7 +158,7 @@ def _cases() -> dict[str, tuple[Callable[[], Any], Work]]:
         "cumsum": plan,
         "mass_up_to": _acting("Default TT, cutoff 0.6", tt(), cutoff=0.6),
         "rank": _acting("Default TT, top 10", tt(), top_k=10),
-        "accumulate": wide,
+        "accumulate": _acting("Default TT, decision at 348 columns", tt(), 348),
         "over_seeds": _training("Default DT, update", dt()),
         "await_briefly": _acting("Default DT, action", dt()),
     }
@@ -173,7 +173,7 @@ def _cases() -> dict[str, tuple[Callable[[], Any], Work]]:
     cases = {f"`kernels.{name}`": (kernel(name), work) for name, work in kernels_on.items()}
     cases["Attention in bands"] = (
         lambda: mock.patch.object(transformer, "_attend_in_bands", attend_to_all),
-        _training("Paper-size TT, update of 16", tt.paper(batch_size=16))._replace(turns=11),
+        _training("Paper-size TT, update of 8 at 27 columns", tt.paper(batch_size=8), box(27))._replace(turns=11),
     )
     cases["A batch in parts"] = lambda: mock.patch.object(batches, "_CPU_PART", 1 << 30), update
     cases["Adam on one vector"] = (

@@ -22,7 +22,7 @@ CPU_OPTIONS: dict[str, dict[str, Any]] = {
     "small": {
         "xla_cpu_experimental_ynn_fusion_type": "",
         "xla_disable_hlo_passes": "tree_reduction_rewriter",
-        "xla_cpu_prefer_vector_width": 512,  # for the paper-size TT's attention
+        "xla_cpu_prefer_vector_width": 512,  # a twentieth of the paper-size TT's plan
     },
     # For what runs for seconds, or a few times, compiling well would cost more than it saves.
     "brief": {"xla_cpu_use_fusion_emitters": False},

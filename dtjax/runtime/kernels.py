@@ -1,6 +1,6 @@
 """Faster forms of plain operations, so that networks and losses read as their mathematics.
 
-Each gains a tenth or more over its plain form, on the benchmark that it names.
+Each gains about a tenth or more over its plain form, on the benchmark that it names.
 `experiments/shortcuts.py` holds those forms and times them, and a test holds the two equal.
 """
 
@@ -23,7 +23,7 @@ _POLL_SECONDS = 5e-4
 
 
 def matmul(x: Array, kernel: Array) -> Array:
-    """`x @ kernel` in float32. With the leading axes as one, a paper-size DT trains faster."""
+    """`x @ kernel` in float32. With the leading axes as one, DT's update is faster."""
     rows = x.reshape(math.prod(x.shape[:-1]), len(kernel))
     y = jnp.dot(rows, kernel, preferred_element_type=jnp.float32)
     return y.reshape(*x.shape[:-1], kernel.shape[1])
@@ -135,7 +135,7 @@ def rank(weight: Float[Array, "... V"]) -> Int[Array, "... V"]:
 
 
 def accumulate(total: Array, added: Array) -> Array:
-    """The sum. A bound that changes no number makes jax 0.10 compile TT's plan to faster code."""
+    """The sum. A bound that changes no number makes jax 0.10 compile a long state's plan better."""
     return jnp.maximum(total + added, np.finfo("f").min)
 
 
