@@ -94,7 +94,9 @@ def _data(observations: Space | None = None) -> dtjax.Trajectories:
 
 def _acting(name: str, config: Any, columns: int = 11, **options: Any) -> Work:
     def build() -> Any:
-        actor = dtjax.Actor(measure.untrained(config, _data(box(columns))).policy(**options)).warm_up()
+        actor = dtjax.Actor(
+            measure.untrained(config, _data(box(columns))).policy(**options)
+        ).warm_up()
         return functools.partial(actor.act, np.zeros(columns))
 
     return Work(name, build)
@@ -173,7 +175,9 @@ def _cases() -> dict[str, tuple[Callable[[], Any], Work]]:
     cases = {f"`kernels.{name}`": (kernel(name), work) for name, work in kernels_on.items()}
     cases["Attention in bands"] = (
         lambda: mock.patch.object(transformer, "_attend_in_bands", attend_to_all),
-        _training("Paper-size TT, update of 8 at 27 columns", tt.paper(batch_size=8), box(27))._replace(turns=11),
+        _training(
+            "Paper-size TT, update of 8 at 27 columns", tt.paper(batch_size=8), box(27)
+        )._replace(turns=11),
     )
     cases["A batch in parts"] = lambda: mock.patch.object(batches, "_CPU_PART", 1 << 30), update
     cases["Adam on one vector"] = (
