@@ -5,13 +5,14 @@ import copy
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Literal
 from jaxtyping import Array
 
 from dtjax.base import Environment, Transition
@@ -43,9 +44,12 @@ class Snapshot:
             return observation, env.step(state, action, key)
 
         key, action = jax.eval_shape(jax.random.key, 0), copy.deepcopy(space).sample()
-        digest = hashlib.sha256(jax.jit(one_step).lower(key, action).as_text().encode())
-        for bound in ("low", "high"):
-            digest.update(np.asarray(getattr(space, bound, ())).tobytes())
+        traced = jax.jit(one_step).trace(key, action)
+        digest = hashlib.sha256(traced.lower().as_text().encode())
+        bounds: Any = (getattr(space, bound, ()) for bound in ("low", "high"))
+        for array in (*bounds, *_constants(traced.jaxpr)):
+            is_key = jax.dtypes.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key)
+            digest.update(np.asarray(jax.random.key_data(array) if is_key else array).tobytes())
         return Snapshot(env, (digest.digest(), int(env.max_steps)))
 
     @property
@@ -65,6 +69,16 @@ class Snapshot:
 
     def step(self, state: Tree, action: Array, key: Key) -> tuple[Tree, Transition]:
         return take_step(self.env, state, action, key)
+
+
+def _constants(jaxpr: Any) -> Iterator[Any]:
+    """Of it and of all that it calls. Newer JAX leaves large ones out of a program's text."""
+    yield from getattr(jaxpr, "consts", ())
+    for equation in jaxpr.eqns:
+        yield from (each.val for each in equation.invars if isinstance(each, Literal))
+        for value in jax.tree.leaves(list(equation.params.values())):
+            if hasattr(value, "eqns"):
+                yield from _constants(value)
 
 
 def take_step(env: Environment, state: Tree, action: Array, key: Key) -> tuple[Tree, Transition]:

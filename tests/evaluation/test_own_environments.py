@@ -1,6 +1,7 @@
 """The environments and baselines that users bring."""
 
 import gymnasium
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -24,7 +25,7 @@ class Pays:
         return 0, jnp.zeros(3)
 
     def step(self, state, action, key):
-        reward = jnp.asarray(self.pay)[2500 + state]
+        reward = jax.jit(lambda at: jnp.asarray(self.pay)[at])(2500 + state)
         return state + 1, dtjax.Transition(jnp.full(3, self.seen), reward, False)
 
 
