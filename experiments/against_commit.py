@@ -22,6 +22,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from jaxlib import xla_client
 
 import dtjax
 from experiments.turns import Timer, in_turns, repeated
@@ -147,6 +148,8 @@ def _import_commit(commit: str, folder: Path) -> Any:
 
 
 def main(commit: str, patterns: list[str]) -> None:
+    # Each client has its own threads, and where those happen to run is worth a tenth.
+    xla_client.make_cpu_client = functools.cache(xla_client.make_cpu_client)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         sides = [_works(_import_commit(commit, Path(folder))), _works(dtjax)]
         for name, (turns, _) in sides[0].items():
