@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:  # the same names as below, for editors
     from dtjax import nn as nn
+    from dtjax.agents.advantage.settings import Advantage as Advantage
     from dtjax.agents.bases import BaseLearner as BaseLearner, BasePolicy as BasePolicy
     from dtjax.agents.critic.guide import Guide as Guide
     from dtjax.agents.critic.learner import CriticLearner as CriticLearner
@@ -65,6 +66,7 @@ if TYPE_CHECKING:  # the same names as below, for editors
     from dtjax.viz.video import record_video as record_video
 
 _MODULES = {
+    "agents.advantage.settings": "Advantage",
     "agents.bases": "BaseLearner BasePolicy",
     "agents.critic.guide": "Guide",
     "agents.critic.learner": "CriticLearner",

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import math
 import pkgutil
 from collections.abc import Mapping
 from importlib import metadata
@@ -14,6 +15,8 @@ from dtjax.settings import Settings, Training, declared
 MAIN = "agent"  # the name of a run's last stage
 ENTRY_POINTS = "dtjax.agents"
 _BUILT_IN = "dtjax.agents"  # the package whose import defines them
+_LARGE_LOG, _LEAST_SHARE = 1_000_000, 0.1
+_HELPER_STEPS = 5  # for each update that the agent was told to make
 _defined: dict[tuple[str, str], type["Algorithm"]] = {}  # by module and name, the newest last
 
 
@@ -48,6 +51,8 @@ class Algorithm(Training):
     - `policy`: a subclass of `BasePolicy`.
     - `policy_options`: the `Options` that `agent.policy` takes.
     - `stage_options`: the `Settings` that `train` takes for `helpers`.
+    - `full_steps`: the default number of updates for a large log.
+    - `earlier`: the values of settings that were added since a run was stored.
     """
 
     learner: ClassVar[Any] = None
@@ -55,6 +60,8 @@ class Algorithm(Training):
     policy_options: ClassVar[Any] = Options
     stage_options: ClassVar[Any] = Settings
     published: ClassVar[Mapping[str, Any] | None] = None  # the settings of `paper`
+    full_steps: ClassVar[int] = 25_000
+    earlier: ClassVar[Mapping[str, Any]] = {}
 
     def __init_subclass__(cls) -> None:
         key = cls.__module__, cls.__name__
@@ -68,9 +75,21 @@ class Algorithm(Training):
             raise DtjaxError(f"{cls.__name__} has no published settings; use its defaults.")
         return cls(**cls.published).replace(**changes)
 
-    def helpers(self, options: Any) -> dict[str, "Algorithm"]:
+    def helpers(self, options: Any, profile: Any) -> dict[str, "Algorithm"]:
         """What to train first, by the name under which `Params.helpers` then holds it."""
         return {}
+
+    def sized(self, rows: int, most: float = math.inf) -> Self:
+        """With a number of updates. Too many for a log of `rows` steps would memorise its luck."""
+        share = max(min(rows / _LARGE_LOG, 1) ** 0.5, _LEAST_SHARE)
+        steps = min(int(round(share * self.full_steps, -2)) or self.full_steps, most)
+        return self.replace(steps=self.steps or steps)
+
+    def stages(self, options: Any, profile: Any, rows: int) -> dict[str, "Algorithm"]:
+        """The helpers, then this. A short trial is short in all of them."""
+        most = _HELPER_STEPS * self.steps if self.steps else math.inf
+        helpers = self.helpers(options, profile).items()
+        return {name: each.sized(rows, most) for name, each in helpers} | {MAIN: self.sized(rows)}
 
     def default_options(self, helpers: Mapping[str, "Algorithm"]) -> Options:
         return self.policy_options()
@@ -86,10 +105,14 @@ class Algorithm(Training):
         return Acting(MAIN, tuple(helpers), defaults.replace(**given))
 
 
-def _is_complete(kind: type[Algorithm]) -> bool:
+def _has(kind: type[Algorithm], part: str) -> bool:
     """Looks without importing what is deferred."""
-    owners = kind.__mro__
-    return all(any(vars(owner).get(part) for owner in owners) for part in ("learner", "policy"))
+    return any(vars(owner).get(part) for owner in kind.__mro__)
+
+
+def acts(kind: type[Algorithm]) -> bool:
+    """One without a policy can only be a helper."""
+    return _has(kind, "learner") and _has(kind, "policy")
 
 
 def _is_built_in(kind: type[Algorithm]) -> bool:
@@ -99,12 +122,16 @@ def _is_built_in(kind: type[Algorithm]) -> bool:
 def _imported() -> list[type[Algorithm]]:
     """The built-in ones first, then the newest."""
     importlib.import_module(_BUILT_IN)
-    kinds = list(filter(_is_complete, _defined.values()))
+    kinds = [kind for kind in _defined.values() if _has(kind, "learner")]
     return [*filter(_is_built_in, kinds), *(k for k in reversed(kinds) if not _is_built_in(k))]
 
 
 def known() -> list[type[Algorithm]]:
-    """Every algorithm that is built in, imported, or installed as an entry point."""
+    """Every agent that is built in, imported, or installed as an entry point."""
+    return list(filter(acts, _installed()))
+
+
+def _installed() -> list[type[Algorithm]]:
     for entry in metadata.entry_points(group=ENTRY_POINTS):
         try:
             entry.load()
@@ -115,20 +142,20 @@ def known() -> list[type[Algorithm]]:
 
 def find(name: str, module: str | None = None) -> type[Algorithm] | None:
     """By its class's name, in any letter case. `module` only decides among namesakes."""
-    for listing in (_imported, known):
+    for listing in (_imported, _installed):
         if kinds := [kind for kind in listing() if kind.__name__.lower() == name.lower()]:
             return max(kinds, key=lambda kind: (kind.__name__ == name, kind.__module__ == module))
     return None
 
 
-def check_trainable(config: Any) -> None:
+def check_trainable(config: Any, as_helper: bool = False) -> None:
     if not isinstance(config, Algorithm):
-        offer = ", ".join(f"{kind.__name__}()" for kind in _imported() if _is_built_in(kind))
+        offer = ", ".join(f"{kind.__name__}()" for kind in known() if _is_built_in(kind))
         raise DtjaxError(
             f"The config must be {offer} or another dtjax.Algorithm instance, not {config!r}."
         )
     kind = type(config)
-    if not _is_complete(kind):
+    if not (_has(kind, "learner") if as_helper else acts(kind)):
         raise DtjaxError(f"{kind.__name__} must name its `learner` and its `policy` classes.")
     taken = [other.__name__.lower() for other in _imported() if _is_built_in(other)]
     if not _is_built_in(kind) and kind.__name__.lower() in taken:

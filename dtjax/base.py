@@ -66,6 +66,9 @@ class Learner(Protocol):
     def steps(self, data: Trajectories) -> Steps:
         """The flat arrays that `sample` draws from."""
 
+    def inherited(self, source: Self) -> dict[str, Tree]:
+        """The statistics with which to train on from the weights of `source`."""
+
     def init(self, key: Key, data: Split) -> Params: ...
 
     def sample(self, key: Key, data: Split, size: int) -> Tree:
@@ -79,13 +82,21 @@ class Learner(Protocol):
         """
 
     def refresh(self, params: Params) -> Params:
-        """Runs after each update, to move the held weights."""
+        """Runs after each update, to move the held weights, or any that take no gradient."""
 
     def example_options(self) -> dict[str, Any]:
         """Values for the policy options that have no default, for when nobody can be asked."""
 
     def sweep(self, returns: Any) -> list[dict[str, Any]]:
         """Policy options for a report to compare, given the logged episodes' returns."""
+
+
+class Distribution(NamedTuple):
+    """What a policy might do, in real units. A part without any column is None."""
+
+    mean: Float[Array, " C"] | None  # of each continuous column
+    deviation: Float[Array, " C"] | None
+    probabilities: Float[Array, " K"] | None  # of each choice of each discrete column, end to end
 
 
 @runtime_checkable
@@ -111,6 +122,7 @@ class Policy(Protocol):
         """Takes the previous step's reward (0 at first). Returns action, memory and info.
 
         The info is `()`, or a NamedTuple or dict of arrays, which `Actor.plan` then shows.
+        A policy with `can_mask = True` also takes `mask`, and one with `amend` can be overridden.
         """
 
 

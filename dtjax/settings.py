@@ -20,11 +20,11 @@ class Range:
     holds: Callable[[float], bool]
 
 
-_POSITIVE = Range("above 0", lambda value: value > 0)
+POSITIVE = Range("above 0", lambda value: value > 0)
 _NOT_NEGATIVE = Range("at least 0", lambda value: value >= 0)
-Count = Annotated[int, _POSITIVE]
+Count = Annotated[int, POSITIVE]
 Whole = Annotated[int, _NOT_NEGATIVE]
-Positive = Annotated[float, _POSITIVE]
+Positive = Annotated[float, POSITIVE]
 NotNegative = Annotated[float, _NOT_NEGATIVE]
 Fraction = Annotated[float, Range("at least 0 and below 1", lambda value: 0 <= value < 1)]
 Rate = Annotated[float, Range("above 0 and at most 1", lambda value: 0 < value <= 1)]
@@ -108,7 +108,7 @@ class Training(Settings):
     """AdamW with a linear warm-up, then a cosine decay to zero or a constant rate.
 
     Attributes:
-        steps: The number of updates.
+        steps: The number of updates; by default fewer for a smaller log.
         batch_size: Windows per update.
         learning_rate: The largest that the schedule reaches.
         warmup: In steps; under the cosine schedule, at most a tenth of the run.
@@ -119,7 +119,7 @@ class Training(Settings):
         held_out: The share of episodes kept for the held-out loss.
     """
 
-    steps: Count = 25_000
+    steps: Annotated[int | None, POSITIVE] = None
     batch_size: Count = 32
     learning_rate: Positive = 2e-3
     warmup: Whole = 200
@@ -195,8 +195,8 @@ class Episodes(Settings):
     episodes: Count = 100
     seed: Whole = 0
     backend: Literal["auto", "jax", "gymnasium"] = "auto"
-    batch_size: Annotated[int | None, _POSITIVE] = None
-    max_steps: Annotated[int | None, _POSITIVE] = None
+    batch_size: Annotated[int | None, POSITIVE] = None
+    max_steps: Annotated[int | None, POSITIVE] = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -30,6 +30,7 @@ BUILT_IN = (
     "pointmaze-umaze",
     "pointmaze-medium",
     "pointmaze-large",
+    "pointmaze-rooms",
 )
 
 

@@ -28,16 +28,18 @@ def _as_module(name, source):
     return module
 
 
-_SMALL = {"width": 16, "heads": 2, "batch_size": 8, "steps": 20}
+_SMALL = {"width": 16, "heads": 2, "batch_size": 8, "steps": 20, "advantage": False}
 TINY = {
     "dt": dtjax.DT(**_SMALL, context=4),
     "bc": dtjax.BC(**_SMALL, context=4),
     "paper": dtjax.DT.paper(**_SMALL, context=4, layers=2),
     "step": dtjax.TT(**_SMALL, context=6, band=3, bins=12, head_width=32),
     "token": dtjax.TT(**_SMALL, context=6, band=3, bins=12, level="token"),
-    "critic": dtjax.Critic(width=16, batch_size=8, steps=20),
+    "critic": dtjax.Critic(width=16, batch_size=8, steps=20, cloning=0.03),
     "outside": _as_module("awr", documented_agent()).AWR(width=16, batch_size=8, steps=20),
 }
+TINY |= {f"guided-{name}": TINY[name].replace(advantage=True) for name in ("dt", "step")}
+TINY["cautious"] = TINY["critic"].replace(cloning=None)
 SEARCH = {"beam_width": 4, "horizon": 3}
 
 
@@ -64,12 +66,20 @@ def arrays(lengths=(12, 7, 1, 20) * 6, seed=0, states=3, actions=1):
     }
 
 
-def random_agent(config, data):
-    agent, rng = untrained(config, data), np.random.default_rng(0)
-    weights = jax.tree.map(
-        lambda leaf: leaf + 0.1 * rng.normal(size=leaf.shape).astype(np.float32), agent.weights
-    )
-    return dataclasses.replace(agent, checkpoints={"agent": Checkpoint(0, weights)})
+def random_agent(config, data, **stage_options):
+    """Its helpers are trusted."""
+    agent, rng = untrained(config, data, **stage_options), np.random.default_rng(0)
+
+    def shaken(path, leaf):
+        if "measured" in str(path):
+            return np.ones_like(leaf)
+        return leaf + 0.1 * rng.normal(size=leaf.shape).astype(np.float32)
+
+    checkpoints = {
+        stage: Checkpoint(0, jax.tree.map_with_path(shaken, checkpoint.weights))
+        for stage, checkpoint in agent.checkpoints.items()
+    }
+    return dataclasses.replace(agent, checkpoints=checkpoints)
 
 
 def policy_of(agent, **options):

@@ -3,5 +3,6 @@
 from dtjax.agents.dt.settings import BC, DT  # isort: skip
 from dtjax.agents.tt.settings import TT  # isort: skip
 from dtjax.agents.critic.settings import Critic  # isort: skip
+from dtjax.agents.advantage.settings import Advantage  # isort: skip
 
-__all__ = ["BC", "DT", "TT", "Critic"]
+__all__ = ["BC", "DT", "TT", "Advantage", "Critic"]

@@ -12,7 +12,7 @@ from dtjax.data.scaling import Scaling
 from dtjax.data.spaces import Flat, Space
 from dtjax.data.trajectories import Profile, Trajectories
 from dtjax.data.windows import Split, Steps, as_steps
-from dtjax.nn.heads import ActionHead, action_head
+from dtjax.nn.heads import ActionHead
 from dtjax.trees import Key, Pytree, Tree, static
 
 
@@ -42,7 +42,7 @@ class BaseLearner(Pytree):
 
     @property
     def head(self) -> ActionHead:
-        return action_head(self.profile.action_space, self.scaling)
+        return ActionHead.of(self.profile.action_space, self.scaling)
 
     def scale(self, observation: Flat) -> Flat:
         """With standardised numbers, and indicators for categories."""
@@ -62,6 +62,10 @@ class BaseLearner(Pytree):
 
     def sample(self, key: Key, data: Split, size: int) -> Tree:
         return data.take(data.draw(key, size, self.window))
+
+    def inherited(self, source: Self) -> dict[str, Tree]:
+        """The statistics that `source`'s weights assume, with room for this learner's data."""
+        return source.statistics | vars(source.scaling.widened(self.scaling))
 
     def init(self, key: Key, data: Split) -> Params:
         raise NotImplementedError(f"{type(self).__name__} must define init.")
@@ -88,6 +92,9 @@ class BasePolicy(Pytree):
     learner: Any
     params: Params
     options: Any = static()
+    # The discrete actions that are legal at this step, which `head` and `choose` respect.
+    mask: Tree = dataclasses.field(default=None, kw_only=True)
+    can_mask = True
 
     @classmethod
     def build(cls, learner: Any, params: Params, options: Any, returns: np.ndarray) -> Self:
@@ -101,6 +108,10 @@ class BasePolicy(Pytree):
     @property
     def scaling(self) -> Scaling:
         return self.learner.scaling
+
+    @property
+    def head(self) -> ActionHead:
+        return self.learner.head.within(self.mask)
 
     @property
     def observation_space(self) -> Space:
@@ -129,14 +140,22 @@ class BasePolicy(Pytree):
         raise NotImplementedError(f"{type(self).__name__} must define choose.")
 
     def record(self, memory: Tree, action: Float[Array, " A"], info: Tree = ()) -> Tree:
-        """The memory, with the last step's action."""
+        """The memory, with the last step's action. It is called again if another was taken."""
         return memory
 
+    def amend(self, memory: Tree, action: Float[Array, " A"]) -> Tree:
+        """The memory, with the action that was really taken in place of the last one chosen."""
+        span = self.scaling.action_high - self.scaling.action_low
+        return self.record(
+            memory,
+            jnp.clip(action, self.scaling.action_low - span, self.scaling.action_high + span),
+        )
+
     def act(
-        self, memory: Tree, observation: Tree, reward: Array, key: Key
+        self, memory: Tree, observation: Tree, reward: Array, key: Key, mask: Tree = None
     ) -> tuple[Array, Tree, Tree]:
         # A model trained on delayed rewards has never seen one before an episode's end.
         reward = jnp.zeros(()) if self.profile.rewards_delayed else jnp.float32(reward)
         memory = self.observe(memory, observation, reward)
-        action, info = self.choose(memory, observation, key)
+        action, info = dataclasses.replace(self, mask=mask).choose(memory, observation, key)
         return self.action_space.unflatten(action), self.record(memory, action, info), info

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from dtjax.algorithm import MAIN, Algorithm
+from dtjax.algorithm import Algorithm
 from dtjax.base import Planner, Policy
 from dtjax.bench.machine import matrix_flops
-from dtjax.data.trajectories import Trajectories
+from dtjax.data.trajectories import Profile, Trajectories
 from dtjax.evaluation.actor import Actor
 from dtjax.evaluation.evaluate import evaluate
 from dtjax.evaluation.timing import decision_seconds
@@ -19,17 +19,22 @@ from dtjax.runs.checkpoints import Checkpoint
 from dtjax.runs.description import Run
 from dtjax.runtime.hardware import matrix_gflops
 from dtjax.training.engine import BRIEF_STEPS, Engine
+from dtjax.training.state import as_helpers
+from dtjax.trees import take
 
 Row = dict[str, Any]
 SHAPES = {"hopper": (11, 3), "walker2d": (17, 6), "ant": (27, 8), "humanoid": (348, 17)}
 
 
-def untrained(config: Algorithm, data: Trajectories) -> Agent:
-    learner = config.learner.fit(config, data)
-    weights = Engine(learner, data, (0,)).init().params.trained
-    return Agent(
-        Run({MAIN: learner}, (0,), data.returns, data.task), {MAIN: Checkpoint(0, weights)}
-    )
+def untrained(config: Algorithm, data: Trajectories, **stage_options: Any) -> Agent:
+    """With all the helpers that it would act with."""
+    stages = config.stages(config.stage_options(**stage_options), Profile.of(data), data.steps)
+    learners = {name: each.learner.fit(each, data) for name, each in stages.items()}
+    first = {
+        name: Checkpoint(0, Engine(learner, data, (0,)).first_params().trained)
+        for name, learner in learners.items()
+    }
+    return Agent(Run(learners, (0,), data.returns, data.task), first)
 
 
 def _latency(seconds: Any) -> Row:
@@ -70,10 +75,12 @@ def acting(policy: Policy, batch: int = 1, budget: float = 1.0) -> Row:
 
 def training(config: Algorithm, data: Trajectories, seeds: int = 1, budget: float = 1.0) -> Row:
     """Updates through the engine that `train` uses, as in the bulk of a long run."""
-    learner = config.learner.fit(config, data)
+    agent = untrained(config, data)
+    learner, done = agent.learner, {name: agent.checkpoints[name] for name in agent.run.helpers}
+    helpers = take(as_helpers(agent.run, done), np.zeros(seeds, int))
     engine = Engine(learner, data, tuple(range(seeds)))
     seconds: list[float] = []
-    state, stride, end = engine.place(engine.init()), 1, np.inf
+    state, stride, end = engine.place(engine.init(helpers)), 1, np.inf
     traced, compiling = _compiled(lambda: engine.trace(state))
     while len(seconds) < 4 or time.perf_counter() < end:
         start = time.perf_counter()

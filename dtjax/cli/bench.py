@@ -43,7 +43,7 @@ def _plans(kind: Any) -> bool:
 def _algorithm(args: Bench) -> Any:
     if args.model is None:
         return next(kind for kind in algorithm.known() if args.work != "plan" or _plans(kind))
-    if kind := algorithm.find(args.model):
+    if (kind := algorithm.find(args.model)) and algorithm.acts(kind):
         return kind
     raise DtjaxError(f"There is no agent '{args.model}'; dtjax train --help lists them.")
 

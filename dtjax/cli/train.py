@@ -47,7 +47,7 @@ def _defaults(kind: Any, argv: Sequence[str]) -> Any:
 def main(argv: Sequence[str]) -> None:
     name, *rest = argv or [""]
     kind = algorithm.find(name)
-    if kind is None:
+    if kind is None or not algorithm.acts(kind):
         known = algorithm.known()
         names = "|".join(dict.fromkeys(each.__name__.lower() for each in known))
         if name not in ("-h", "--help"):

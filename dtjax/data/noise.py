@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dtjax.data.spaces import Field, Space
+from dtjax.data.spaces import Field, Flat, Space
 from dtjax.data.trajectories import Trajectories
 
 
@@ -18,12 +18,11 @@ def noise(
     rng, steps = np.random.default_rng(0), episodes * length
 
     def flat(space: Space) -> Any:
-        empty = space.flatten(space.assemble(space.zeros((steps,))), (steps,))
-        draws = rng.random(empty.vector.shape, np.float32)
+        pairs = zip(space.fields, space.zeros((steps,)), strict=True)
+        images = tuple(field.channels_last(leaf) for field, leaf in pairs if field.kind == "image")
+        draws = rng.random((steps, space.columns), np.float32)
         choices = np.array(space.choices, np.float32)
-        return empty._replace(
-            vector=np.where(choices > 0, np.floor(draws * choices), 2 * draws - 1)
-        )
+        return Flat(np.where(choices > 0, np.floor(draws * choices), 2 * draws - 1), images)
 
     rewards = rng.random(steps, np.float32)
     ends = (np.full(episodes, length), np.ones(episodes, bool))

@@ -12,6 +12,7 @@ from dtjax.errors import DtjaxError
 Path = tuple[str | int, ...]
 MAX_CHOICES = 4096
 _SMALLEST_IMAGE_SIDE = 5
+_EXACT_INTEGERS = 2**24  # in float32
 
 
 class Flat(NamedTuple):
@@ -26,10 +27,12 @@ class Field:
     """One array of a space."""
 
     path: Path
-    kind: Literal["box", "discrete", "image"]
+    kind: Literal["box", "discrete", "listed", "image"]
     shape: tuple[int, ...]
     low: tuple[float, ...] = ()  # per column; empty for images and where no bound is declared
     high: tuple[float, ...] = ()
+    # Of listed actions: each column's sorted numbers or words, or none if it is continuous.
+    values: tuple[tuple[Any, ...], ...] = ()
 
     @property
     def name(self) -> str:
@@ -41,21 +44,67 @@ class Field:
 
     @property
     def dtype(self) -> Any:
+        if self.kind == "listed":
+            whole = all(own and not np.any(_emitted(own) % 1) for own in self.values)
+            return np.int32 if whole else np.float32
         return {"box": np.float32, "discrete": np.int32, "image": np.uint8}[self.kind]
+
+    @property
+    def is_coded(self) -> bool:
+        """Whether a compiled policy gives positions in place of some values, such as words."""
+        return any(map(_needs_code, self.values))
 
     @property
     def choices(self) -> tuple[int, ...]:
         """How many values each column takes; 0 for a continuous one."""
         if self.kind != "discrete":
-            return (0,) * self.columns
+            return tuple(map(len, self.values)) or (0,) * self.columns
         return tuple(int(high - low) + 1 for low, high in zip(self.low, self.high, strict=True))
 
+    @property
+    def column_values(self) -> tuple[tuple[Any, ...], ...]:
+        if self.kind != "discrete":
+            return self.values or ((),) * self.columns
+        bounds = zip(self.low, self.high, strict=True)
+        return tuple(tuple(range(int(low), int(high) + 1)) for low, high in bounds)
+
     def __str__(self) -> str:
+        if self.kind == "listed":
+            return " x ".join(map(_listing, self.values))
         if self.kind != "discrete":
             return f"{self.kind.capitalize()}{self.shape}"
         start = f" from {int(min(self.low))}" if any(self.low) else ""
         sizes = ", ".join(map(str, self.choices))
         return f"{'MultiDiscrete' if self.shape else 'Discrete'}({sizes}){start}"
+
+    def flat(self, rows: Any) -> Any:
+        """From raw values [..., columns]. A number that is not listed counts as the nearest."""
+        if self.kind == "listed":
+            columns = (_positions(rows[..., at], own) for at, own in enumerate(self.values))
+            return np.stack(list(columns), axis=-1).astype(np.float32)
+        return rows - np.asarray(self.low, np.float32) if self.kind == "discrete" else rows
+
+    def emitted(self, flat: Any) -> Any:
+        """As a compiled policy gives them: raw values, but for those that need a code."""
+        if self.kind == "discrete":
+            return (flat + np.asarray(self.low, np.float32)).astype(np.int32)
+        if self.kind != "listed":
+            return flat
+        xp, columns = flat.__array_namespace__(), [flat[..., at] for at in range(self.columns)]
+        for at, own in enumerate(self.values):
+            if own:
+                columns[at] = xp.asarray(_emitted(own))[columns[at].astype(np.int32)]
+        return xp.stack(columns, axis=-1).astype(self.dtype)
+
+    def decoded(self, emitted: np.ndarray) -> np.ndarray:
+        """With each code replaced by its value."""
+        if not self.is_coded:
+            return emitted
+        rows = emitted.reshape(-1, self.columns).astype(object)
+        for at, own in enumerate(self.values):
+            if _needs_code(own):
+                rows[:, at] = np.array(own, object)[rows[:, at].astype(int)]
+        return rows.reshape(emitted.shape)
 
     def channels_last(self, image: Any) -> Any:
         if len(self.shape) == 2:
@@ -81,12 +130,17 @@ class Space:
         return tuple(count for field in self.fields for count in field.choices)
 
     @property
+    def values(self) -> tuple[tuple[Any, ...], ...]:
+        """What each column's choices stand for; nothing for a continuous one."""
+        return tuple(own for field in self.fields for own in field.column_values)
+
+    @property
     def columns(self) -> int:
         return sum(field.columns for field in self.fields)
 
     @property
     def discrete(self) -> bool:
-        return all(field.kind == "discrete" for field in self.fields)
+        return all(self.choices) and not self.has_images
 
     @property
     def has_images(self) -> bool:
@@ -129,24 +183,25 @@ class Space:
                 image = xp.asarray(leaf, np.uint8).reshape(*batch, *field.shape)
                 images.append(field.channels_last(image))
                 continue
-            part = xp.asarray(leaf, np.float32).reshape(*batch, field.columns)
-            parts.append(
-                part - np.asarray(field.low, np.float32) if field.kind == "discrete" else part
-            )
+            part = np.asarray(leaf) if field.values else xp.asarray(leaf, np.float32)
+            parts.append(field.flat(part.reshape(*batch, field.columns)))
         if len(parts) != 1:  # one part needs no copy
             parts = [xp.concatenate([xp.zeros((*batch, 0), np.float32), *parts], axis=-1)]
         return Flat(parts[0], tuple(images))
 
     def unflatten(self, vector: Any) -> Any:
-        """The raw value of a flat vector, for spaces without images."""
+        """The raw value of a flat vector, with words still coded. Not for spaces with images."""
         leaves, start = [], 0
         for field in self.fields:
-            part = vector[..., start : start + field.columns]
-            if field.kind == "discrete":
-                part = (part + np.asarray(field.low, np.float32)).astype(np.int32)
+            part = field.emitted(vector[..., start : start + field.columns])
             leaves.append(part.reshape((*vector.shape[:-1], *field.shape)))
             start += field.columns
         return self.assemble(leaves)
+
+    def decoded(self, emitted: Any) -> Any:
+        """What a compiled policy gave, as NumPy values of the log's own kind."""
+        pairs = zip(self.fields, self.leaves(emitted), strict=True)
+        return self.assemble([field.decoded(np.array(leaf))[()] for field, leaf in pairs])
 
     def zeros(self, batch: tuple[int, ...] = ()) -> list[np.ndarray]:
         return [np.zeros((*batch, *field.shape), field.dtype) for field in self.fields]
@@ -156,19 +211,51 @@ class Space:
 
     @staticmethod
     def from_json(fields: list[dict[str, Any]]) -> "Space":
-        arrays = ("path", "shape", "low", "high")
-        return Space(
-            tuple(Field(kind=f["kind"], **{key: tuple(f[key]) for key in arrays}) for f in fields)
-        )
+        def frozen(value: Any) -> Any:
+            return tuple(map(frozen, value)) if isinstance(value, (list, tuple)) else value
+
+        return Space(tuple(Field(**{key: frozen(f[key]) for key in f}) for f in fields))
 
     @staticmethod
     def from_gymnasium(space: Any) -> "Space":
         return Space(tuple(_declared_field(path, leaf) for path, leaf in _walk_gymnasium(space)))
 
     @staticmethod
-    def infer(raw: Any, actions: bool = False) -> "Space":
-        """The space of logged arrays, which have one row per step."""
-        return Space(tuple(_inferred_field(path, leaf, actions) for path, leaf in walk(raw)))
+    def infer(raw: Any) -> "Space":
+        """The space of logged observations, which have one row per step."""
+        return Space(tuple(_inferred_field(path, leaf) for path, leaf in walk(raw)))
+
+
+def _needs_code(values: tuple[Any, ...]) -> bool:
+    return any(isinstance(value, str) or abs(value) > _EXACT_INTEGERS for value in values)
+
+
+def _emitted(values: tuple[Any, ...]) -> np.ndarray:
+    return np.array(range(len(values)) if _needs_code(values) else values, np.float32)
+
+
+def _listing(values: tuple[Any, ...]) -> str:
+    if not values:
+        return "Box(1,)"
+    shown = values if len(values) <= 8 else (*values[:3], f"... {len(values):,} in all", values[-1])
+    return "{" + ", ".join(map(str, shown)) + "}"
+
+
+def _positions(column: np.ndarray, values: tuple[Any, ...]) -> np.ndarray:
+    if not values:
+        return column.astype(np.float32)
+    listed = np.array(values)
+    if listed.dtype.kind != "U":
+        return np.searchsorted(listed[1:] / 2 + listed[:-1] / 2, column.astype(float))
+    words, known = tidy_words(column), np.strings.lower(listed)
+    if (unknown := ~np.isin(words, known)).any():
+        raise DtjaxError(f"The action '{column[unknown][0]}' is none of {_listing(values)}.")
+    return np.searchsorted(known, words)
+
+
+def tidy_words(column: np.ndarray) -> np.ndarray:
+    """Spellings that differ only in letter case or outer spaces are one word."""
+    return np.asarray(np.strings.lower(np.strings.strip(column.astype(str))))
 
 
 def walk(raw: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -206,7 +293,7 @@ def _is_image(shape: tuple[int, ...], dtype: Any) -> bool:
     return dtype == np.uint8 and len(shape) in (2, 3) and len(sides) >= 2
 
 
-def _bounded(path: Path, kind: Any, shape: tuple[int, ...], low: Any, high: Any) -> Field:
+def bounded_field(path: Path, kind: Any, shape: tuple[int, ...], low: Any, high: Any) -> Field:
     limit = float(np.finfo(np.float32).max)  # JSON has no infinity
     low, high = (
         tuple(np.broadcast_to(np.float64(x), shape).clip(-limit, limit).ravel().tolist())
@@ -227,32 +314,27 @@ def _declared_field(path: Path, space: Any) -> Field:
     if isinstance(space, spaces.Box):
         if _is_image(space.shape, space.dtype):
             return Field(path, "image", space.shape)
-        return _bounded(path, "box", space.shape, space.low, space.high)
+        return bounded_field(path, "box", space.shape, space.low, space.high)
     if isinstance(space, spaces.Discrete):
-        return _bounded(path, "discrete", (), space.start, space.start + space.n - 1)
+        return bounded_field(path, "discrete", (), space.start, space.start + space.n - 1)
     if isinstance(space, spaces.MultiDiscrete):
-        return _bounded(path, "discrete", space.shape, space.start, space.start + space.nvec - 1)
+        return bounded_field(
+            path, "discrete", space.shape, space.start, space.start + space.nvec - 1
+        )
     if isinstance(space, spaces.MultiBinary):
-        return _bounded(path, "discrete", space.shape, 0, 1)
+        return bounded_field(path, "discrete", space.shape, 0, 1)
     raise DtjaxError(
         f"The space {type(space).__name__} at '{'/'.join(map(str, path))}' is not supported; "
         "use Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of those."
     )
 
 
-def _inferred_field(path: Path, values: np.ndarray, actions: bool) -> Field:
+def _inferred_field(path: Path, values: np.ndarray) -> Field:
     shape = values.shape[1:]
-    if not actions and _is_image(shape, values.dtype):
+    if _is_image(shape, values.dtype):
         return Field(path, "image", shape)
-    integer, single = values.dtype.kind in "iub", math.prod(shape) == 1
-    # Tables and some loggers store discrete actions as floats. The first rows settle most cases.
-    whole = integer or (actions and all((v == v.round()).all() for v in (values[:64], values)))
-    if whole and (actions or single):
-        low, high = np.float64(values.min(axis=0)), np.float64(values.max(axis=0))
-        low = np.minimum(low, 0)
-        if (high - low).max() < (MAX_CHOICES if integer else 64) and (
-            integer or (high > low).any()
-        ):
-            shape = () if single else shape
-            return _bounded(path, "discrete", shape, low.reshape(shape), high.reshape(shape))
+    if values.dtype.kind in "iub" and math.prod(shape) == 1:
+        low, high = min(float(values.min()), 0), float(values.max())
+        if high - low < MAX_CHOICES:
+            return bounded_field(path, "discrete", (), low, high)
     return Field(path, "box", shape or (1,))

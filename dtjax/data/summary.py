@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from dtjax.data.trajectories import Trajectories
+from dtjax.data.wild import find_wild
 
 
 def summarise(data: Trajectories) -> dict[str, Any]:
-    returns, notes = data.returns, list(data.notes)
+    returns, notes = data.returns, [*data.notes, *(each.note(data) for each in find_wild(data))]
     columns = (
         (data.observation_space.column_names("observation"), data.observations.vector),
         (data.action_space.column_names("action"), data.actions),

@@ -45,6 +45,7 @@ class Trajectories:
     rewards_delayed: bool = False  # a policy trained on this is not shown rewards either
     notes: tuple[str, ...] = ()  # what the reader had to interpret
     recipe: dict[str, Any] | None = None  # arguments with which `load` rebuilds this set
+    masks: np.ndarray | None = None  # bool [N, choices]: the discrete actions that were legal
 
     def __repr__(self) -> str:
         return f"Trajectories({self.name!r}, {self.episodes:,} episodes, {self.steps:,} steps)"
@@ -78,7 +79,8 @@ class Trajectories:
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
         shape = [self.lengths.astype(np.int64), self.terminated]
-        for array in jax.tree.leaves([self.observations, self.actions, self.rewards, shape]):
+        values = [self.observations, self.actions, self.rewards, shape, self.masks]
+        for array in jax.tree.leaves(values):
             digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         return digest.hexdigest()
 
@@ -94,6 +96,7 @@ class Trajectories:
             rewards=self.rewards[rows],
             lengths=self.lengths[keep],
             terminated=self.terminated[keep],
+            masks=None if self.masks is None else self.masks[rows],
             recipe=None,
         )
 
@@ -119,11 +122,26 @@ class Profile:
     action_space: Space
     longest: int  # steps in an episode
     rewards_delayed: bool = False
+    deadline: bool = False  # the task itself ends at step `longest`, so the time left matters
+    continuing: bool = False  # a process that never ends, logged in a few stretches
+    paid_at_end: bool = False  # so a state need not show what has been earned
 
     @staticmethod
     def of(data: Trajectories) -> "Profile":
         longest = int(data.lengths.max())
-        return Profile(data.observation_space, data.action_space, longest, data.rewards_delayed)
+        full = data.lengths == longest
+        ends = data.terminated[full]
+        # A tie between the two longest of many episodes is chance, and no time limit.
+        limited = full.sum() >= max(2, data.episodes / 20)
+        return Profile(
+            data.observation_space,
+            data.action_space,
+            longest,
+            data.rewards_delayed,
+            deadline=bool(longest == 1 or (limited and ends.all())),
+            continuing=bool(data.terminated.sum() <= 1 and not limited),
+            paid_at_end=bool(data.episodes > 1 and not data.rewards[~data.is_last()].any()),
+        )
 
     def check_fits(self, data: Trajectories, owner: str) -> None:
         """Refuses data from another task than `owner`'s."""

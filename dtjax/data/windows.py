@@ -26,6 +26,7 @@ class Steps(NamedTuple):
     timestep: Int[Array, "..."]
     remaining: Int[Array, "..."]  # steps that follow in this episode
     terminal: Bool[Array, "..."]  # the task ended here; never set by a timeout
+    mask: Tree = None  # bool [..., K], or None: the discrete actions that were legal
 
 
 class Split(Pytree):
@@ -49,7 +50,7 @@ def as_steps(data: Trajectories, outcome: np.ndarray) -> Steps:
     terminal[data.ends[data.terminated] - 1] = True
     remaining = np.repeat((data.lengths - 1).astype(np.int32), data.lengths) - timestep
     columns: Tree = data.actions, data.rewards, outcome, timestep, remaining, terminal
-    return Steps(data.observations, *columns)
+    return Steps(data.observations, *columns)._replace(mask=data.masks)
 
 
 def held_out_episodes(episodes: int, fraction: float) -> np.ndarray:

@@ -14,7 +14,8 @@ def check_spaces(observations: Space, actions: Space, env: Any, owner: str, env_
     offered, accepted = map(Space.from_gymnasium, (env.observation_space, env.action_space))
     by_path = {field.path: field for field in offered.fields}
     sees = all(_same_size(field, by_path.get(field.path)) for field in observations.fields)
-    if not (sees and len(accepted.fields) == 1 and _fits(actions.fields[0], accepted.fields[0])):
+    paths = [[field.path for field in space.fields] for space in (actions, accepted)]
+    if not (sees and paths[0] == paths[1] and all(map(_fits, actions.fields, accepted.fields))):
         raise DtjaxError(
             f"{owner} has observations {observations} and actions {actions}, but {env_name} has "
             f"observations {offered} and actions {accepted}; choose the environment that the "
@@ -29,16 +30,26 @@ def _same_size(ours: Field, theirs: Field | None) -> bool:
 
 
 def _fits(ours: Field, theirs: Field) -> bool:
-    if ours.path != theirs.path or not _same_size(ours, theirs):
+    if not _same_size(ours, theirs) or ours.is_coded:
         return False
-    if ours.kind == "box":
+    if not all(ours.choices):
         return theirs.kind == "box"
-    return bool(np.all(np.less_equal(theirs.low, ours.low) & np.less_equal(ours.high, theirs.high)))
+    if theirs.kind == "discrete":
+        pairs = zip(ours.column_values, theirs.column_values, strict=True)
+        return all(set(own) <= set(offered) for own, offered in pairs)
+    bounds = zip(ours.column_values, theirs.low, theirs.high, strict=True)
+    return all(
+        low <= np.float32(own[0]) and np.float32(own[-1]) <= high for own, low, high in bounds
+    )
 
 
 def into_space(action: Any, space: Any) -> Any:
     """An action that a Gymnasium space contains. Works on numpy and JAX arrays."""
+    if isinstance(action, dict):
+        return {key: into_space(part, space[key]) for key, part in action.items()}
+    if isinstance(action, tuple):
+        return tuple(map(into_space, action, space))
     action = action.reshape(space.shape)
     if space.dtype.kind in "iu" and not np.can_cast(action.dtype, space.dtype):
         action = action.round().astype(space.dtype)  # a Box may hold integers
-    return action.clip(space.low, space.high) if hasattr(space, "low") else action
+    return (action.clip(space.low, space.high) if hasattr(space, "low") else action)[()]

@@ -7,12 +7,28 @@ import numpy as np
 from gymnasium_robotics.envs.maze import maps
 from gymnasium_robotics.envs.maze.point_maze import PointMazeEnv
 
-LAYOUTS = {"UMaze": maps.U_MAZE, "Medium": maps.MEDIUM_MAZE, "Large": maps.LARGE_MAZE}
-_START, _GOALS = (1, 1), {"Medium": (6, 6), "Large": (7, 9)}
+_ROOMS = [
+    "##########",
+    "#..#.....#",
+    "#..#.##..#",
+    "#....#...#",
+    "##.###.###",
+    "#..#.....#",
+    "#.####.#.#",
+    "#....#.#.#",
+    "##########",
+]
+LAYOUTS = {
+    "UMaze": maps.U_MAZE,
+    "Medium": maps.MEDIUM_MAZE,
+    "Large": maps.LARGE_MAZE,
+    "Rooms": [[int(cell == "#") for cell in row] for row in _ROOMS],
+}
+_START, _GOALS = (1, 1), {"Medium": (6, 6), "Large": (7, 9), "Rooms": (7, 8)}
 
 
 class PointMaze(PointMazeEnv):
-    """Medium and Large lead from one corner to a fixed goal in the other. UMaze draws both."""
+    """It leads from one corner to a fixed goal in the other, except that UMaze draws both."""
 
     def __init__(
         self,

@@ -7,9 +7,10 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from dtjax.base import Policy
-from dtjax.data.spaces import Field
+from dtjax.base import Distribution, Policy
+from dtjax.console import warn
 from dtjax.errors import DtjaxError
+from dtjax.evaluation import given
 from dtjax.evaluation.exported import read_export
 from dtjax.evaluation.step import Inputs, blank, decide, decide_many, episode_seeds
 from dtjax.folders import PathLike
@@ -40,7 +41,18 @@ class Actor:
             self.team.place(states, ROWS) if self.team.size > 1 else jax.device_put(states)
         )
         self._step = compiler.jit(self.team.share(step, ROWS, ROWS), "small")
-        self._turn = threading.Lock()
+        self._turn, self._actions = threading.Lock(), policy.action_space
+        self._is_elaborate = any(field.is_coded or field.path for field in self._actions.fields)
+        self._amend: Any = None
+        if amend := getattr(jax.device_put(policy), "amend", None):
+            each = (
+                (lambda *rows: jax.lax.map(lambda row: amend(*row), rows)) if self._batch else amend
+            )
+            self._amend = compiler.jit(self.team.share(each, ROWS, ROWS), "once")
+        scaling = jax.device_get(getattr(policy, "scaling", None))
+        self._range = scaling and given.Range(self._space, scaling.low, scaling.high)
+        self._logged = scaling and scaling.logged
+        self._outside, self._warned = np.zeros((*self._batch, self._space.columns), bool), False
 
     @classmethod
     def load(cls, path: PathLike, num_envs: int | None = None, seed: int = 0) -> Self:
@@ -50,6 +62,8 @@ class Actor:
     def warm_up(self) -> Self:
         """Compiles now, so that no later step does. The history is untouched."""
         jax.block_until_ready(self._step(self._state, self._blank))
+        if self._amend:
+            self._amend(self._state, np.zeros((*self._batch, self._actions.columns), np.float32))
         return self
 
     def trace(self) -> Any:
@@ -66,58 +80,72 @@ class Actor:
             self._steps = np.where(chosen.reshape(self._batch), np.int32(0), self._steps)
             self._next_seed += int(begun.sum())
 
-    def act(self, observation: Any, reward: Any = 0.0) -> Any:
-        """`reward` is the previous step's. Bad input raises, and leaves the history as it was."""
+    def act(self, observation: Any, reward: Any = 0.0, mask: Any = None, taken: Any = None) -> Any:
+        """Bad input raises, and leaves the history as it was.
+
+        Args:
+            reward: Of the previous step.
+            mask: Which discrete actions are legal now: a flag per choice, or a set of values.
+            taken: The previous action as it was really applied, after a clamp or an override.
+        """
         fields = zip(self._space.fields, self._space.leaves(observation), strict=True)
-        leaves = [self._checked(leaf, field, "observation") for field, leaf in fields]
+        leaves = [given.checked(leaf, field, self._batch, "observation") for field, leaf in fields]
         if self._batch and np.ndim(reward) == 0:
             reward = np.full(self._batch, reward)
-        reward = self._checked(reward, _REWARD, "reward")
+        reward = given.checked(reward, given.REWARD, self._batch, "reward")
+        mask = self._blank.mask if mask is None else self._flat_mask(mask)
+        if taken is not None:
+            if self._amend is None:
+                raise DtjaxError(
+                    "This policy takes no `taken`; if it is an export, export it again."
+                )
+            taken = given.flat_action(taken, self._actions, self._batch)
         with self._turn:
-            inputs = Inputs(leaves, reward, self._seeds, self._steps)
-            action, self._state, self._info = self._step(self._state, inputs)
+            self._note_outside(leaves)
+            state = self._state if taken is None else self._amend(self._state, taken)
+            inputs = Inputs(leaves, reward, self._seeds, self._steps, mask)
+            action, self._state, self._info = self._step(state, inputs)
             self._steps = np.asarray(self._steps + 1)
-        kernels.await_briefly(action)
-        return np.array(action)[()]
+        kernels.await_briefly(jax.tree.leaves(action)[0])
+        return self._actions.decoded(action) if self._is_elaborate else np.array(action)[()]
+
+    def _flat_mask(self, mask: Any) -> np.ndarray:
+        if self._blank.mask is None and any(self._actions.choices):
+            raise DtjaxError("This policy takes no mask; if it is an export, export it again.")
+        return given.flat_mask(mask, self._actions, self._logged, self._batch)
 
     @property
     def plan(self) -> Any:
         """The last decision's info, or None. A planner's is its best beam, as a `Plan`."""
-        return jax.tree.map(np.array, self._info) if jax.tree.leaves(self._info) else None
+        found = jax.tree.leaves(self._info) and not isinstance(self._info, Distribution)
+        return jax.tree.map(np.array, self._info) if found else None
 
-    def _checked(self, value: Any, field: Field, what: str) -> np.ndarray:
-        """Our own copy of `value`, as the caller may reuse its buffer."""
-        shape = self._batch + field.shape
-        try:
-            array = np.array(value, np.float32 if field.kind != "image" else None)
-        except (TypeError, ValueError):
-            array = np.array(None)
-        if array.shape != shape and array.dtype != object and array.size == np.prod(shape):
-            # Axes of size one may come and go, but nothing is transposed or regrouped.
-            array = (
-                array.reshape(shape)
-                if array.squeeze().shape == np.empty(shape).squeeze().shape
-                else array
-            )
-        if array.dtype == object or array.shape != shape:
-            found = "is not numeric" if array.dtype == object else f"has the shape {array.shape}"
-            problem = f"{found}; pass numbers of shape {shape}"
-        elif field.kind == "image":
-            problem = (
-                "" if array.dtype == np.uint8 else f"is {array.dtype}; pass the image as uint8"
-            )
-        elif not np.isfinite(array).all():
-            problem = "holds NaN or infinity; pass finite numbers"
-        elif field.kind == "discrete" and (array != array.round()).any():
-            problem = f"is not a whole number; pass a value of {field}"
-        else:
-            problem = ""
-        if problem:
-            raise DtjaxError(f"The {' '.join(filter(None, [what, field.name]))} {problem}.")
-        return array.astype(field.dtype, copy=False)
+    @property
+    def distribution(self) -> Any:
+        """What DT or BC chose the last action from: `probabilities`, `mean` and `deviation`."""
+        found = isinstance(self._info, Distribution)
+        return jax.tree.map(np.array, self._info) if found else None
 
+    @property
+    def outside(self) -> list[Any]:
+        """The columns of the last observation that lay outside the data; a list per environment."""
+        if self._range is None:
+            raise DtjaxError("This policy does not know its data's range; export its run again.")
+        found = [self._range.names[row].tolist() for row in np.atleast_2d(self._outside)]
+        return found if self._batch else found[0]
 
-_REWARD = Field((), "box", ())
+    def _note_outside(self, leaves: list[np.ndarray]) -> None:
+        if self._range is not None:
+            self._outside = self._range.outside(leaves, self._batch)
+            if self._outside.any() and not self._warned:
+                self._warned, names = (
+                    True,
+                    self._range.names[np.atleast_2d(self._outside).any(axis=0)],
+                )
+                warn(
+                    f"The observation lies outside the data in {', '.join(names)}, so the policy "
+                    "is untrained there. This is said once; actor.outside tells at every step."
+                )
 
 
 def _as_mask(which: Any, count: int) -> np.ndarray:

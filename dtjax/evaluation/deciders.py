@@ -9,11 +9,12 @@ import jax
 import numpy as np
 
 from dtjax.base import Policy
+from dtjax.data.spaces import Space
 from dtjax.envs.compatibility import into_space
 from dtjax.errors import DtjaxError
 from dtjax.evaluation.step import blank, decide_many
 from dtjax.runtime import compiler
-from dtjax.trees import Tree
+from dtjax.trees import Tree, take
 
 Actable: TypeAlias = Policy | Callable[[Any], Any]
 _COMPILING = threading.Lock()  # the first worker compiles, and the others find it cached
@@ -38,6 +39,20 @@ class Compiled:
         with _COMPILING:
             _, self._states, _ = self._step(self._policy, jax.device_put(states), self._inputs)
 
+    def restrict(self, slot: int, mask: Any) -> None:
+        """To an environment's `action_mask`, which has a flag for each of its own choices."""
+        if self._inputs.mask is not None:
+            ours = self._policy.action_space
+            if mask is None:
+                self._inputs.mask[slot] = True
+                return
+            offered = enumerate(Space.from_gymnasium(self._space).values)
+            flags = dict(
+                zip(((at, v) for at, own in offered for v in own), np.hstack(mask), strict=False)
+            )
+            wanted = ((at, value) for at, own in enumerate(ours.values) for value in own)
+            self._inputs.mask[slot] = [flags.get(choice, True) for choice in wanted]
+
     def observe(self, slot: int, observation: Any, reward: float, seed: int, step: int) -> None:
         inputs, fields = self._inputs, self._policy.observation_space.leaves(observation)
         for column, field in zip(inputs.observation, fields, strict=True):
@@ -50,10 +65,14 @@ class Compiled:
         if not all(np.isfinite(column).all() for column in given):
             raise DtjaxError("The environment returned NaN or infinity; check its step function.")
         actions, self._states, stop = self._step(self._policy, self._states, self._inputs)
-        actions, stop = np.asarray(actions), jax.device_get(stop)
+        if isinstance(actions, jax.Array):
+            rows: Any = np.asarray(actions)
+        else:
+            actions = jax.device_get(actions)
+            rows = {slot: take(actions, slot) for slot in slots}
+        stop = jax.device_get(stop)
         return [
-            (into_space(actions[slot], self._space)[()], stop is not None and stop[slot])
-            for slot in slots
+            (into_space(rows[slot], self._space), stop is not None and stop[slot]) for slot in slots
         ]
 
 
@@ -62,6 +81,9 @@ class Plain:
 
     def __init__(self, function: Callable[[Any], Any], space: Any) -> None:
         self._function, self._space = function, space
+
+    def restrict(self, slot: int, mask: Any) -> None:
+        pass
 
     def observe(self, slot: int, observation: Any, reward: float, seed: int, step: int) -> None:
         self._observation = observation

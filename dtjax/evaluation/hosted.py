@@ -35,6 +35,8 @@ class Episode:
     earned: float = 0.0
     length: int = 0
     terminated: bool = False
+    mask: Any = None  # the environment's latest `action_mask`
+    masks: list[Any] = dataclasses.field(default_factory=list)
     observations: list[Any] = dataclasses.field(default_factory=list)
     actions: list[Any] = dataclasses.field(default_factory=list)
     rewards: list[float] = dataclasses.field(default_factory=list)
@@ -95,6 +97,7 @@ class Hosted:
 
         def observe(slot: int, observation: Any, reward: float) -> None:
             episode = running[slot]
+            decider.restrict(slot, episode.mask)
             decider.observe(slot, observation, reward, self._seeds[episode.index], episode.length)
 
         def begin(slot: int) -> None:
@@ -105,8 +108,8 @@ class Hosted:
                 return
             running[slot] = Episode(index, envs[slot])
             with self._stepping:
-                observation, _ = envs[slot].reset(seed=int(self._seeds[index]))
-            self._keep(running[slot], observation)
+                observation, info = envs[slot].reset(seed=int(self._seeds[index]))
+            self._keep(running[slot], observation, info)
             observe(slot, observation, 0.0)
 
         for slot in range(len(envs)):
@@ -122,18 +125,20 @@ class Hosted:
                 else:
                     observe(slot, observation, reward)
 
-    def _keep(self, episode: Episode, observation: Any) -> None:
+    def _keep(self, episode: Episode, observation: Any, info: dict[str, Any]) -> None:
+        episode.mask = info.get("action_mask")
         if self.record:
+            episode.masks += [] if episode.mask is None else [np.hstack(episode.mask)]
             episode.observations.append(jax.tree.map(np.array, observation))
 
     def _step(self, episode: Episode, action: Any) -> tuple[Any, float, bool]:
         if self.record:
-            episode.actions.append(np.array(action))
+            episode.actions.append(jax.tree.map(np.array, action))
         with self._stepping:
-            observation, reward, episode.terminated, truncated, _ = episode.env.step(action)
+            observation, reward, episode.terminated, truncated, info = episode.env.step(action)
         episode.earned += float(reward)
         episode.length += 1
-        self._keep(episode, observation)
+        self._keep(episode, observation, info)
         if self.record:
             episode.rewards.append(float(reward))
         over = episode.terminated or truncated

@@ -1,7 +1,7 @@
 """The one step that the compiled driver, the Python driver, the Actor and exports all take."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,11 @@ class Inputs(NamedTuple):
     reward: Tree  # float32: of the previous step
     seed: Tree  # uint32: of the episode
     step: Tree  # int32: counted from 0, where the history is forgotten
+    mask: Tree = None  # bool: the legal choices, for a policy that `takes_masks`
+
+
+def takes_masks(policy: Any) -> bool:
+    return any(policy.action_space.choices) and getattr(policy, "can_mask", False)
 
 
 def decide(policy: Policy, state: Tree, inputs: Inputs) -> tuple[Array, Tree, Tree]:
@@ -29,7 +34,8 @@ def decide(policy: Policy, state: Tree, inputs: Inputs) -> tuple[Array, Tree, Tr
     state = jax.tree.map(lambda new, old: jnp.where(first, new, old), policy.init(), state)
     key = jax.random.fold_in(jax.random.fold_in(jax.random.key(0), inputs.seed), inputs.step)
     observation = policy.observation_space.assemble(inputs.observation)
-    return policy.act(state, observation, jnp.where(first, 0, inputs.reward), key)
+    masked = {} if inputs.mask is None else {"mask": inputs.mask}
+    return policy.act(state, observation, jnp.where(first, 0, inputs.reward), key, **masked)
 
 
 def decide_many(policy: Policy, states: Tree, inputs: Inputs) -> tuple[Array, Tree, Tree]:
@@ -46,7 +52,10 @@ def blank(policy: Policy, batch: tuple[int, ...]) -> tuple[Tree, Inputs]:
     shapes = jax.eval_shape(policy.init)
     states = jax.tree.map(lambda leaf: np.zeros((*batch, *leaf.shape), leaf.dtype), shapes)
     scalars = [np.zeros(batch, dtype) for dtype in (np.float32, np.uint32, np.int32)]
-    return states, Inputs(policy.observation_space.zeros(batch), *scalars)
+    mask = (
+        np.ones((*batch, sum(policy.action_space.choices)), bool) if takes_masks(policy) else None
+    )
+    return states, Inputs(policy.observation_space.zeros(batch), *scalars)._replace(mask=mask)
 
 
 def episode_seeds(first: int, count: int) -> np.ndarray:

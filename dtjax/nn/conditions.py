@@ -17,6 +17,8 @@ from dtjax.data.windows import Split
 from dtjax.errors import DtjaxError
 from dtjax.trees import Key, Pytree, Tree, static
 
+_FARTHEST_GOAL = 1e4  # deviations; it keeps a network's numbers finite
+
 
 class Condition(Protocol):
     def label(self, key: Key, data: Split, rows: Int[Array, "B T"]) -> Tree:
@@ -127,4 +129,5 @@ class Goal(Pytree):
         return vector[..., np.array(self.space.columns_of("desired_goal"))]
 
     def scale(self, asked: Float[Array, "... G"]) -> Array:
-        return (asked - self.scaling.mean[self.columns]) / self.scaling.deviation[self.columns]
+        scaled = (asked - self.scaling.mean[self.columns]) / self.scaling.deviation[self.columns]
+        return jnp.clip(scaled, -_FARTHEST_GOAL, _FARTHEST_GOAL)

@@ -17,6 +17,7 @@ class Proposal(NamedTuple):
     value: Float[Array, "B C"]  # discounted return from the next step on; an ending counts as 0
     ending: Float[Array, "B C"]  # the chance that the episode ends with this step
     log_prob: Float[Array, "B C"]  # of the action
+    advantage: Tree = None  # [B, C], where the model knows it: the action's gain, free of luck
 
 
 class PlanningModel(Protocol):

@@ -4,12 +4,14 @@ Errors start in lower case, as `load` puts the source's name before them.
 """
 
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Any
 
 import jax
 import numpy as np
 
-from dtjax.data.spaces import Field, Space, walk
+from dtjax.data.actions import infer_actions
+from dtjax.data.spaces import Field, Space, tidy_words, walk
 from dtjax.data.trajectories import Trajectories
 from dtjax.errors import DtjaxError
 from dtjax.readers.boundaries import Boundaries, find_boundaries
@@ -36,7 +38,7 @@ def from_arrays(
     """Flat arrays by name, with one row per step. They may be lazy, as HDF5 data sets are."""
     picked = _pick(arrays, columns)
     check_size(sum(getattr(leaf, "nbytes", 0) for _, leaf in walk(picked)))
-    picked = {role: _read(value, role) for role, value in picked.items()}
+    picked = {role: read_values(value, role) for role, value in picked.items()}
     steps = len(picked["reward"])
     if steps == 0:
         raise DtjaxError("it has no episodes.")
@@ -97,23 +99,27 @@ def build(
         )
     for role in _VALUES:
         for path, leaf in walk(values[role]):
+            leaf = _numeric_cells(leaf)
             if leaf.dtype.kind == "f":
                 _refuse(
                     leaf, ~np.isfinite(leaf), (role, *path), boundaries, "finite float32 numbers"
                 )
+    masks = values["mask"].reshape(steps, -1) if "mask" in values else None
     if spaces is None:
-        actions = Space.infer(values["action"], actions=True)
-        if continuous and actions.discrete:
+        actions = infer_actions(values["action"], None if masks is None else masks.shape[1])
+        if continuous:
             actions = Space((Field((), "box", values["action"].shape[1:] or (1,)),))
         spaces = Space.infer(values["observation"]), actions
-    if spaces[1].fields[0].path or spaces[1].has_images:
-        raise DtjaxError(f"its actions are {spaces[1]}; use one Box, Discrete or MultiDiscrete.")
+    if spaces[1].has_images:
+        raise DtjaxError(f"its actions are {spaces[1]}; an image cannot be an action.")
     for role, space in zip(_VALUES, spaces, strict=False):
         for field, leaf in zip(space.fields, space.leaves(values[role]), strict=True):
             _check_field(field, leaf, role, boundaries)
+    flat = spaces[1].flatten(values["action"], (steps,)).vector
     return Trajectories(
+        masks=None if masks is None else _checked_masks(masks, flat, spaces[1], boundaries),
         observations=spaces[0].flatten(values["observation"], (steps,)),
-        actions=spaces[1].flatten(values["action"], (steps,)).vector,
+        actions=flat,
         rewards=values["reward"].reshape(steps).astype(np.float32),
         lengths=boundaries.lengths,
         terminated=boundaries.terminated,
@@ -134,44 +140,70 @@ def _pick(arrays: Mapping[str, Any], columns: Columns | None) -> dict[str, Any]:
         elif role == "observation":  # "obs/position" is how flat files spell a Dict
             picked[role] = {name.split("/", 1)[-1]: arrays[name] for name in found}
         else:
-            picked[role] = np.column_stack([_read(arrays[name], role) for name in found])
+            parts = [read_values(arrays[name], role) for name in found]
+            words = any(part.dtype.kind not in "biuf" for part in parts)
+            picked[role] = np.column_stack([p.astype(object) if words else p for p in parts])
     return picked
 
 
-def _read(value: Any, role: str) -> Any:
+def read_values(value: Any, role: str) -> Any:
     """Our own copy in memory, in float32 if it is floating."""
     if isinstance(value, list) and value and isinstance(value[0], Mapping):
         value = {key: [step[key] for step in value] for key in value[0]}
     if isinstance(value, Mapping):
-        return {key: _read(value[key], role) for key in value}
+        return {key: read_values(value[key], role) for key in value}
     if isinstance(value, tuple) and role == "observation":
-        return tuple(_read(part, role) for part in value)
+        return tuple(read_values(part, role) for part in value)
     try:
         array = np.array(value) if isinstance(value, np.ndarray) else np.asarray(value)
     except ValueError as error:
         raise DtjaxError(f"the {role} has rows of unequal lengths.") from error
+    words = role == "action" and all(isinstance(x, (str, bytes, Real)) for x in _objects(array))
+    if words and array.dtype.kind in "OSU":
+        return np.atleast_1d(array)
     if array.dtype.kind not in "biuf" and role not in ("episode", "env"):
         raise DtjaxError(f"the {role} holds {array.dtype} values, not numbers.")
     with np.errstate(over="ignore"):  # overflow is reported with its place, as infinity
         floating = array.dtype.kind == "f" and role in _VALUES
+        if role == "action" and floating and array.dtype.itemsize > 4 and array.size:
+            floating = not 2**24 < np.abs(array).max() < 2**53  # ids that float32 would merge
         return np.atleast_1d(array.astype(np.float32, copy=False) if floating else array)
+
+
+def _numeric_cells(leaf: np.ndarray) -> np.ndarray:
+    """Of actions that mix words and numbers, with 0 for each word and NaN for a blank."""
+    if leaf.dtype.kind not in "OSU":
+        return leaf
+    cells, rows = np.unique(tidy_words(leaf), return_inverse=True)
+    bad = np.isin(cells, ("", "nan", "inf", "-inf"))
+    return np.where(bad, np.nan, 0)[rows].reshape(leaf.shape)
+
+
+def _objects(array: np.ndarray) -> Iterable[Any]:
+    return array.flat if array.dtype == object else ()
 
 
 def _episode(episode: Any, columns: Columns | None) -> dict[str, Any]:
     if not isinstance(episode, Mapping) and not hasattr(episode, "__dict__"):
         raise DtjaxError(f"the layout is unknown: expected a dict, not {type(episode).__name__}.")
-    picked = _pick(episode if isinstance(episode, Mapping) else vars(episode), columns)
+    fields = episode if isinstance(episode, Mapping) else vars(episode)
+    picked, infos = _pick(fields, columns), fields.get("infos")
+    if isinstance(infos, Mapping) and "action_mask" in infos:  # where Gymnasium and Minari put it
+        picked.setdefault("mask", infos["action_mask"])
     flags = ("terminal", "timeout", "done")
-    part = {role: _read(picked[role], role) for role in _VALUES + flags if role in picked}
+    part = {
+        role: read_values(picked[role], role)
+        for role in (*_VALUES, *flags, "mask")
+        if role in picked
+    }
     steps = len(part["reward"])
     if steps == 0:
         raise DtjaxError("there are no steps.")
     for role in part:
         if role in flags and len(part[role]) == 1:  # one flag for the whole episode
             part[role] = np.pad(part[role].reshape(1), (steps - 1, 0))
-        _check_rows(part[role], role, (steps, steps + 1) if role == "observation" else (steps,))
-    part["observation"] = jax.tree.map(lambda leaf: leaf[:steps], part["observation"])
-    return part
+        _check_rows(part[role], role, (steps, steps + (role in ("observation", "mask"))))
+    return dict(jax.tree.map(lambda leaf: leaf[:steps], part))
 
 
 def _layout(part: dict[str, Any]) -> str:
@@ -184,9 +216,10 @@ def _check_rows(value: Any, role: str, allowed: tuple[int, ...]) -> None:
         raise DtjaxError(f"the {role} has no columns.")
     for path, leaf in leaves:
         if len(leaf) not in allowed:
+            counts = " or ".join(f"{count:,}" for count in dict.fromkeys(allowed))
             raise DtjaxError(
                 f"the {'/'.join(map(str, (role, *path)))} has {len(leaf):,} rows for "
-                f"{allowed[0]:,} rewards; it needs {' or '.join(f'{n:,}' for n in allowed)}."
+                f"{allowed[0]:,} rewards; it needs {counts}."
             )
 
 
@@ -197,6 +230,22 @@ def _check_field(field: Field, leaf: np.ndarray, role: str, boundaries: Boundari
         rows = leaf.reshape(len(leaf), -1)
         outside = (rows < field.low) | (rows > field.high) | (rows != np.floor(rows))
         _refuse(rows, outside, (role, *field.path), boundaries, f"in {field}")
+
+
+def _checked_masks(
+    masks: np.ndarray, actions: np.ndarray, space: Space, boundaries: Boundaries
+) -> np.ndarray:
+    choices = np.array(space.choices)
+    if masks.shape[1] != choices.sum():
+        raise DtjaxError(
+            f"its mask has {masks.shape[1]} columns, but its actions {space} have "
+            f"{choices.sum()} choices; give it one flag for each."
+        )
+    _refuse(masks, (masks != 0) & (masks != 1), ("mask",), boundaries, "0 or 1")
+    taken = (actions + np.cumsum(choices) - choices)[:, choices > 0].astype(int)
+    flags = np.take_along_axis(masks, taken, axis=1).min(axis=1)
+    _refuse(flags, flags == 0, ("the mask of the action taken",), boundaries, "1 where it is legal")
+    return masks.astype(bool)
 
 
 def _refuse(

@@ -39,6 +39,15 @@ class Cells:
             return self._stack(name, [self._parse_list(name, *row) for row in enumerate(parts)])
         return self._parse(name, text)[:, None]
 
+    def words(self, name: str) -> np.ndarray | None:
+        """A column's cells as they are written, if all are words or blank and not only flags."""
+        if name not in self._text:
+            return None
+        distinct = set(self._text[name].unique()) - {""}
+        if distinct <= {*_WORDS, *_MISSING} or not all(word[0].isalpha() for word in distinct):
+            return None
+        return np.asarray(self._frame[name].astype("str").fillna("").str.strip(), object)
+
     def _parse(self, name: str, text: Any) -> np.ndarray:
         import pandas
 

@@ -13,6 +13,7 @@ Columns = Mapping[str, str | Sequence[str]]
 _USUAL = {
     "observation": "observations observation obs states state state_feature",
     "action": "actions action acts act",
+    "mask": "action_masks action_mask legal_actions_mask legal_action_mask",
     "reward": "rewards reward rews rew",
     "terminal": "terminals terminal terminations termination terminated is_terminal",
     "timeout": "timeouts timeout truncations truncation truncated",
@@ -24,6 +25,7 @@ _USUAL = {
     "env": "env_id env_index env_idx worker_id worker",
     "step": "step_index step_id step timestep time_step transition_number frame_index t",
 }
+_WIDE = ("observation", "action", "mask")  # these may have several columns
 _LETTERS = {"observation": "s o", "action": "a", "reward": "r"}
 _NOT_A_VALUE = re.compile(r"(^|_)(next|prev|previous)(_|$)")
 _ABOUT_AN_ACTION = re.compile(r"prob|logp|logit|mask|name|label|dist|value|entropy")
@@ -60,7 +62,7 @@ def require_roles(
                 f"name it, as in --columns {role}=NAME."
             )
     for role, found in roles.items():
-        if len(found) > 1 and role not in ("observation", "action", "episode"):
+        if len(found) > 1 and role not in (*_WIDE, "episode"):
             raise DtjaxError(
                 f"both '{found[0]}' and '{found[1]}' could be the {role}; rename or remove one."
             )
@@ -77,7 +79,7 @@ def _usual(names: tuple[str, ...], role: str) -> list[str]:
     plain = {name: normalise(name) for name in names}
     words = _USUAL[role].split()
     for word in words + _LETTERS.get(role, "").split():
-        if role not in ("observation", "action"):
+        if role not in _WIDE:
             found = [name for name in names if plain[name] == word]
         else:
             tail = r"(_?\d+|_.+)?" if word in words else r"(_?\d+|_t)?"

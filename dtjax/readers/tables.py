@@ -7,7 +7,7 @@ import numpy as np
 
 from dtjax.data.trajectories import Trajectories
 from dtjax.errors import DtjaxError, require
-from dtjax.readers.arrays import build, check_size
+from dtjax.readers.arrays import build, check_size, read_values
 from dtjax.readers.boundaries import find_boundaries
 from dtjax.readers.cells import Cells
 from dtjax.readers.delimited import read_delimited
@@ -50,14 +50,24 @@ def from_frame(
     numeric = {role: found for role, found in roles.items() if role not in _IDS}
     needed = list(dict.fromkeys(name for found in numeric.values() for name in found))
     cells = Cells(frame[needed], decimal, unit)
+    words = {name: cells.words(name) for name in roles["action"]}
+
+    def numbers(name: str) -> np.ndarray:
+        """Of words, only whether there is one."""
+        if (said := words.get(name)) is None:
+            return cells.numbers(name)
+        return np.where(said == "", np.nan, 0)[:, None]
+
+    parts = {role: list(map(numbers, found)) for role, found in numeric.items()}
+    starts = np.cumsum([0, *(part.shape[1] for part in parts["action"])])
     with np.errstate(over="ignore"):
         values = {
             role: np.hstack(
-                [cells.numbers(name) for name in found],
-                dtype=float if role == "step" else np.float32,
+                parts.pop(role), dtype=float if role in ("step", "action") else np.float32
             )
-            for role, found in numeric.items()
+            for role in numeric
         }
+    values["row"] = np.arange(len(frame))
     values |= {role: _codes(frame, roles[role], unit) for role in _IDS if role in roles}
     if "env" in values and "episode" in values:  # each environment may count its own episodes
         values["episode"] = _codes(frame, roles["env"] + roles["episode"], unit)
@@ -66,6 +76,11 @@ def from_frame(
     for role in _FLAGS:  # people leave a flag blank where it is not set
         if role in values:
             values[role] = np.nan_to_num(values[role], nan=0)
+    for start, said in zip(starts, words.values(), strict=False):
+        if said is not None:
+            values["action"] = values["action"].astype(object)
+            values["action"][:, start] = said[values["row"]]
+    values["action"] = read_values(values["action"], "action")
     boundaries = find_boundaries(values, len(values["reward"]))
     if unused := [name for name in names if name and name not in used]:
         note = f"These columns are not used: {', '.join(unused)}."

@@ -13,6 +13,7 @@ import numpy as np
 from dtjax import algorithm
 from dtjax.algorithm import MAIN, Algorithm
 from dtjax.base import Learner
+from dtjax.data.scaling import Scaling
 from dtjax.data.spaces import Space
 from dtjax.data.trajectories import Profile, Task
 from dtjax.errors import DtjaxError, first_line
@@ -57,7 +58,8 @@ class Run:
 
     @property
     def name(self) -> str:
-        return "+".join([type(self.learner.config).__name__, *self.helpers])
+        agents = [name for name, each in self.helpers.items() if algorithm.acts(type(each))]
+        return "+".join([type(self.learner.config).__name__, *agents])
 
     def statistics(self) -> Arrays:
         return {"data_returns": self.data_returns} | {
@@ -120,6 +122,8 @@ def parse(described: dict[str, Any], statistics: Arrays) -> Run:
     for stage, entry in described["stages"].items():
         config, prefix = _config(entry), f"{stage}."
         own = {k.removeprefix(prefix): v for k, v in statistics.items() if k.startswith(prefix)}
+        if "mean" in own and "low" not in own:
+            own |= Scaling.unknown_ranges(own["mean"], own["deviation"], profile.action_space)
         learners[stage] = config.learner(config, profile, own)
     return Run(
         learners,
@@ -151,7 +155,7 @@ def _config(entry: dict[str, Any]) -> Algorithm:
             "or name it with --import."
         )
     try:
-        return kind(**entry["settings"])
+        return kind(**{**kind.earlier, **entry["settings"]})
     except TypeError as error:
         if module is None:
             raise

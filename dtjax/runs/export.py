@@ -2,15 +2,18 @@
 
 import hashlib
 import json
+import warnings
 from typing import Any
 
 import jax
 import numpy as np
 
 from dtjax.base import Policy, TrainedPolicy
+from dtjax.console import DtjaxWarning
 from dtjax.errors import DtjaxError
 from dtjax.evaluation.actor import Actor
 from dtjax.evaluation.exported import FORMAT
+from dtjax.evaluation.step import takes_masks
 from dtjax.folders import PathLike, as_path, check_unused, new_folder
 from dtjax.runtime import compiler
 from dtjax.runtime.team import meanwhile
@@ -29,10 +32,10 @@ def export(policy: Policy, out: PathLike) -> float:
     def init() -> list[Tree]:
         return jax.tree.leaves(policy.init())
 
-    def act(state: list[Tree], observation: Tree, reward: Tree, key: Tree) -> Tree:
+    def act(state: list[Tree], observation: Tree, reward: Tree, key: Tree, *mask: Tree) -> Tree:
         key = jax.random.wrap_key_data(key)
         action, after, info = policy.act(
-            jax.tree.unflatten(structure, state), observation, reward, key
+            jax.tree.unflatten(structure, state), observation, reward, key, *mask
         )
         return (
             action,
@@ -47,12 +50,24 @@ def export(policy: Policy, out: PathLike) -> float:
         np.zeros(2, np.uint32),
     )
     serialised = {"init": _serialise(init), "act": _serialise(act, *example)}
+    actions, scaling = policy.action_space, getattr(policy, "scaling", None)
+    if takes_masks(policy):
+        serialised["masked"] = _serialise(act, *example, np.ones(sum(actions.choices), bool))
+    if amend := getattr(policy, "amend", None):
+        serialised["amend"] = _serialise(
+            lambda state, taken: jax.tree.leaves(
+                amend(jax.tree.unflatten(structure, state), taken)
+            ),
+            example[0],
+            np.zeros(actions.columns, np.float32),
+        )
     about = {
         "format": FORMAT,
         "jax": jax.__version__,
         "platforms": PLATFORMS,
         "observation_space": space.to_json(),
-        "action_space": policy.action_space.to_json(),
+        "action_space": actions.to_json(),
+        "scaling": scaling and {name: np.asarray(x).tolist() for name, x in vars(scaling).items()},
         "compiler_options": compiler.options("small"),
         "sha256": {name: hashlib.sha256(blob).hexdigest() for name, blob in serialised.items()},
     }
@@ -99,5 +114,9 @@ def _largest_difference(policy: Policy, live: Actor, exported: Actor) -> float:
                 else values.reshape(field.shape)
             )
         step = space.assemble(leaves), rng.normal()
-        differences.append(np.abs(live.act(*step) - exported.act(*step)).max())
+        with warnings.catch_warnings(action="ignore", category=DtjaxWarning):  # of the data's range
+            ours, theirs = (
+                policy.action_space.flatten(a.act(*step)).vector for a in (live, exported)
+            )
+        differences.append(np.abs(ours - theirs).max())
     return float(np.max(differences))

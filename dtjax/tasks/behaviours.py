@@ -12,12 +12,11 @@ from scipy.sparse.csgraph import shortest_path
 
 from dtjax.data.spaces import Space
 from dtjax.errors import DtjaxError
+from dtjax.nn.heads import ActionHead
 from dtjax.trees import Key, Pytree, Tree, static
 
 
 class Behaviour(Pytree):
-    """Acts uniformly at random. Subclasses do better."""
-
     observation_space: Space = static()
     action_space: Space = static()
     working_bytes = 1
@@ -25,16 +24,19 @@ class Behaviour(Pytree):
     def init(self) -> Tree:
         return ()
 
-    def act(self, state: Tree, observation: Tree, reward: Array, key: Key) -> Tree:
-        field = self.action_space.fields[0]
-        low, high = (np.reshape(bound, field.shape) for bound in (field.low, field.high))
-        if field.kind == "discrete":
-            return (
-                jax.random.randint(key, field.shape, low.astype(int), high.astype(int) + 1),
-                (),
-                (),
-            )
-        return jax.random.uniform(key, field.shape, minval=low, maxval=high), (), ()
+
+class AtRandom(Behaviour):
+    """Uniform over the legal actions."""
+
+    can_mask = True
+
+    def act(self, state: Tree, observation: Tree, reward: Array, key: Key, mask: Tree = None) -> Tree:
+        space = self.action_space
+        own = np.equal(space.choices, 0)
+        low, high = np.hstack([[field.low, field.high] for field in space.fields])[:, own]
+        head = ActionHead(space.choices, low, high, np.ones(sum(space.choices), bool)).within(mask)
+        draws = jax.random.uniform(key, (head.size,), minval=-1, maxval=1)
+        return space.unflatten(head.likeliest(draws)), (), ()
 
 
 class SwingUp(Behaviour):

@@ -45,7 +45,7 @@ class Recipe:
 def _at_random(observations: Space, actions: Space, env: Any) -> Any:
     if isinstance(env.action_space, gymnasium.spaces.Box) and not env.action_space.is_bounded():
         raise DtjaxError("Random actions need bounds, which this environment lacks; pass a policy.")
-    return behaviours.Behaviour(observations, actions)
+    return behaviours.AtRandom(observations, actions)
 
 
 def _swinging(observations: Space, actions: Space, env: Any) -> Any:
@@ -73,12 +73,12 @@ TASKS = {
     "key-door": Recipe(Task("dtjax/KeyDoor-v0"), _at_random, 300_000),
     "key-door-pixels": Recipe(Task("dtjax/KeyDoor-v0", {"pixels": True}), _at_random, 300_000),
     "maze": Recipe(Task("dtjax/Maze-v0"), _walking, 20_000, _ANYWHERE, stops=True),
-    "pointmaze-medium": Recipe(
-        Task("dtjax/PointMazeMedium-v0"), _walking, 300_000, _ANYWHERE, stops=True
-    ),
-    "pointmaze-large": Recipe(
-        Task("dtjax/PointMazeLarge-v0"), _walking, 300_000, _ANYWHERE, stops=True
-    ),
+    **{
+        f"pointmaze-{layout.lower()}": Recipe(
+            Task(f"dtjax/PointMaze{layout}-v0"), _walking, 300_000, _ANYWHERE, stops=True
+        )
+        for layout in ("Medium", "Large", "Rooms")
+    },
     "pointmaze-umaze": Recipe(
         Task("dtjax/PointMazeUMaze-v0"),
         functools.partial(_walking, longest=6),
@@ -179,11 +179,13 @@ def _log(
             last = np.arange(episode.length) == episode.length - 1
             logged[begun + episode.index] = {
                 "observations": jax.tree.map(lambda *rows: np.stack(rows), *episode.observations),
-                "actions": np.stack(episode.actions),
+                "actions": jax.tree.map(lambda *rows: np.stack(rows), *episode.actions),
                 "rewards": np.array(episode.rewards),
                 "terminations": last & episode.terminated,
                 "truncations": last & (not episode.terminated),
             }
+            if len(episode.masks) == len(episode.observations):
+                logged[begun + episode.index]["infos"] = {"action_mask": np.stack(episode.masks)}
             advance(episode.length)
 
         driver.on_episode = keep

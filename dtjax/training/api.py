@@ -5,14 +5,11 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import jax
-import numpy as np
-
 from dtjax.algorithm import MAIN, Algorithm, check_trainable
-from dtjax.base import Helper
 from dtjax.console import warn
 from dtjax.data.joining import conform
-from dtjax.data.trajectories import Trajectories
+from dtjax.data.trajectories import Profile, Trajectories
+from dtjax.data.wild import find_wild, tamed
 from dtjax.data.windows import held_out_episodes
 from dtjax.envs.catalog import EnvLike
 from dtjax.errors import DtjaxError, require
@@ -29,7 +26,8 @@ from dtjax.settings import Monitoring, Settings, Training, declared
 from dtjax.training.engine import Engine
 from dtjax.training.logs import Callback, Logs
 from dtjax.training.loop import Stage
-from dtjax.training.warm_start import inherit
+from dtjax.training.state import as_helpers
+from dtjax.training.warm_start import inherit, numbered_like
 
 _MONITORING_SEED = 2**30  # periodic evaluation must not use up the seeds of the final one
 
@@ -71,9 +69,6 @@ def train(
         )
     config = config if steps is None else config.replace(steps=steps)
     monitoring, stage_options = _distribute(options, Monitoring, config.stage_options)
-    configs = config.helpers(stage_options) | {MAIN: config}
-    for helper in configs.values():
-        check_trainable(helper)
     if monitoring.tensorboard:
         require("tensorboardX", "tensorboard")
     if out is not None:
@@ -82,22 +77,32 @@ def train(
     data = data if env is None else with_environment(data, env)
     if monitoring.eval_every and data.task is None:
         raise DtjaxError(f"{data.name} names no environment to evaluate in; pass --env.")
+    source = (
+        start_from if start_from is None or isinstance(start_from, Agent) else restore(start_from)
+    )
+    if source:
+        data = numbered_like(source, data)
+    configs = config.stages(stage_options, Profile.of(data), data.steps)
+    for helper in configs.values():
+        check_trainable(helper, as_helper=True)
     about_validation = None
     if validation is not None:
-        validation = sources.load_like(data, validation)
-        about_validation, validation = sources.describe(validation), conform(validation, data)
+        validation = conform(sources.load_like(data, validation), data)
+        about_validation, validation = sources.describe(validation), tamed(validation)
         configs = {stage: each.replace(held_out=0.0) for stage, each in configs.items()}
     elif (
         config.held_out > Training.held_out
         and not held_out_episodes(data.episodes, config.held_out).size
     ):
         warn(f"A share of {config.held_out:g} holds out none of {data.episodes} episodes.")
+    wild = list(find_wild(data))
+    for cells in wild:
+        warn(cells.note(data))
+    about, data = sources.describe(data), tamed(data, wild)
     learners = {stage: each.learner.fit(each, data) for stage, each in configs.items()}
     begun: dict[str, Checkpoint] = {}
-    if start_from is not None:
-        source = start_from if isinstance(start_from, Agent) else restore(start_from)
-        learners[MAIN], begun[MAIN] = inherit(source, learners[MAIN], data, seeds)
-    about = sources.describe(data)
+    if source:
+        learners[MAIN], begun[MAIN] = inherit(source, learners[MAIN], seeds)
     run = Run(learners, seeds, data.returns, data.task, about, about_validation, monitoring)
     folder = None
     if out is not None:
@@ -132,9 +137,9 @@ def resume(
         raise DtjaxError(f"{path} began without a validation set; leave it out.")
     with folder.locked() if writes else contextlib.nullcontext():
         run = folder.run
-        data = sources.reload(run.data, data)
+        data = sources.reload(run, data)
         if run.validation:
-            validation = conform(sources.reload(run.validation, validation, "validation"), data)
+            validation = sources.reload(run, validation, "validation")
         task = run.task or data.task
         if env is not None:
             task = with_environment(dataclasses.replace(data, task=task), env).task
@@ -176,18 +181,11 @@ def _train_stages(
         result = evaluate(policies, run.task, episodes, seed=_MONITORING_SEED, progress=False)
         return {"return": result.returns.mean(axis=1)}
 
-    def for_each_seed(leaf: Any) -> np.ndarray:
-        return np.repeat(np.asarray(leaf)[None], len(run.seeds), axis=0)
-
     with contextlib.closing(logs):
         for name, learner in run.learners.items():
-            helpers = {
-                earlier: Helper(jax.tree.map(for_each_seed, run.learners[earlier]), found.weights)
-                for earlier, found in done.items()
-            }
             engine = Engine(learner, data, run.seeds, run.monitoring.stream, validation)
             scores = name == MAIN and run.monitoring.eval_every
             stage = Stage(run, name, engine, logs, progress, score if scores else None)
-            done[name] = stage.train(helpers, begun.get(name))
+            done[name] = stage.train(as_helpers(run, done), begun.get(name))
     hosts.wait_for_all()  # so that any process can read the last checkpoint
     return Agent(run, done, logs.rows)

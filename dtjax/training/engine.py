@@ -96,7 +96,7 @@ class Engine:
         settings = learner.config
         sharing = Sharing.of(settings.batch_size, learner.row_size)
         # The step count is traced, so that runs of different lengths share a compiled program.
-        self.team, self._total = sharing.team, settings.steps
+        self.team, self._total = sharing.team, settings.sized(data.steps).steps
         self._tuning: Future[Any] | None = None
         learner = type(learner)(settings.replace(steps=1), learner.profile, learner.statistics)
         self._update = Update(learner.config, sharing)
@@ -126,12 +126,17 @@ class Engine:
     def place(self, tree: Tree) -> Tree:
         return self.team.place(tree)
 
-    def init(self, helpers: Mapping[str, Helper] | None = None) -> TrainState:
-        """A fresh state on the host."""
+    def first_params(self) -> Params:
         learner, seeds = self._sampler
         initialise = _compiled(Update.first_params, "once")
-        params = jax.device_get(initialise(self._update, learner, self._data, seeds))
-        params = params._replace(helpers=dict(helpers or {}))
+        return Params(*jax.device_get(initialise(self._update, learner, self._data, seeds)))
+
+    def init(self, helpers: Mapping[str, Helper] | None = None) -> TrainState:
+        """A fresh state on the host."""
+        learner, params = (
+            self._sampler[0],
+            self.first_params()._replace(helpers=dict(helpers or {})),
+        )
         metrics = jax.eval_shape(Update(learner.config).measure, self._learner, params, self._batch)
         return self._update.first_state(params, metrics)
 

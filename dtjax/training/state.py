@@ -1,15 +1,29 @@
 """What training carries from one update to the next, and how a checkpoint holds that."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from dtjax.base import Metrics, Params
+from dtjax.base import Helper, Metrics, Params
 from dtjax.runs.checkpoints import Checkpoint, flatten, stored_name
+from dtjax.runs.description import Run
 from dtjax.trees import Tree
+
+
+def as_helpers(run: Run, done: Mapping[str, Checkpoint]) -> dict[str, Helper]:
+    """The finished stages, with a leading axis over seeds."""
+
+    def for_each_seed(leaf: Any) -> np.ndarray:
+        return np.repeat(np.asarray(leaf)[None], len(run.seeds), axis=0)
+
+    return {
+        name: Helper(jax.tree.map(for_each_seed, run.learners[name]), found.weights)
+        for name, found in done.items()
+    }
 
 
 class Clock(NamedTuple):

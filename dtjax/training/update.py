@@ -121,7 +121,10 @@ class Update:
             direction += self.settings.weight_decay * _flat(_decaying(state.params.trained))
             weights -= learning_rate(self.settings, step, total) * direction
             params = state.params._replace(trained=unravel(weights), recent=metrics)
-            params = params._replace(held=learner.refresh(params).held)
+            refreshed = learner.refresh(params)
+            if refreshed.trained is not params.trained:
+                weights = _flat(refreshed.trained)
+            params = params._replace(trained=refreshed.trained, held=refreshed.held)
             share = _newest_share(self.settings, step, total)
             average = optax.incremental_update(weights, state.average, share)
             sums = jax.tree.map(jnp.add, state.sums, metrics)

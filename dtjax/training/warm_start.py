@@ -6,6 +6,7 @@ import numpy as np
 
 from dtjax.algorithm import MAIN
 from dtjax.base import Learner
+from dtjax.data.joining import in_spaces
 from dtjax.data.trajectories import Trajectories
 from dtjax.errors import DtjaxError
 from dtjax.runs.agent import Agent
@@ -14,10 +15,16 @@ from dtjax.settings import TUNABLE, Training, declared
 from dtjax.trees import take
 
 
-def inherit(
-    source: Agent, learner: Learner, data: Trajectories, seeds: tuple[int, ...]
-) -> tuple[Learner, Checkpoint]:
-    """A learner with the source's statistics, which its weights assume, and those weights."""
+def numbered_like(source: Agent, data: Trajectories) -> Trajectories:
+    """With the source's discrete values, but its own declared bounds, which may be wider."""
+    known = source.learner.profile
+    found = in_spaces(data, known.observation_space, known.action_space, "the run to start from")
+    continuous = not any(known.action_space.choices + data.action_space.choices)
+    return dataclasses.replace(found, action_space=data.action_space) if continuous else found
+
+
+def inherit(source: Agent, learner: Learner, seeds: tuple[int, ...]) -> tuple[Learner, Checkpoint]:
+    """A learner with the source's statistics, widened to the new data, and those weights."""
     old, new = source.config, learner.config
     if type(old) is not type(new):
         raise DtjaxError(
@@ -30,10 +37,11 @@ def inherit(
                 f"The run to start from has {name}={getattr(old, name)}, not {getattr(new, name)}; "
                 "use its settings, as in restore(run).config.replace(steps=...)."
             )
-    source.learner.profile.check_fits(data, "the run to start from")
-    profile = dataclasses.replace(source.learner.profile, rewards_delayed=data.rewards_delayed)
+    profile = dataclasses.replace(
+        source.learner.profile, rewards_delayed=learner.profile.rewards_delayed
+    )
     # A seed continues from its namesake, or else from the source's first.
     rows = np.array([source.seeds.index(seed) if seed in source.seeds else 0 for seed in seeds])
     held = {k: v for k, v in source.checkpoints[MAIN].rest.items() if k.startswith("held")}
     first = Checkpoint(0, take(source.weights, rows), take(held, rows))
-    return type(learner)(new, profile, source.learner.statistics), first
+    return type(learner)(new, profile, learner.inherited(source.learner)), first

@@ -1,42 +1,113 @@
-"""A finished critic, as the agents that it guides use it."""
+"""A run's helpers, as the agent that they guide uses them."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from dtjax.agents.critic.learner import CriticLearner
+from dtjax.agents.advantage import tilt
+from dtjax.agents.advantage.moments import Moment
+from dtjax.agents.advantage.settings import ADVANTAGE
 from dtjax.agents.critic.settings import CRITIC
-from dtjax.base import Metrics, Params
-from dtjax.planning.model import Proposal
-from dtjax.trees import Tree
+from dtjax.base import Helper, Params
+from dtjax.nn.heads import ActionHead
+
+_CRITICS_SHARE = 0.5  # of a judgement; it looks further than the advantages, and errs more
+_TOLERATED = 0.3  # of the difference that the logger's choices make to the critic
+
+
+def fixed_pull_critic(params: Params) -> Helper | None:
+    critic = params.helpers.get(CRITIC)
+    return critic if critic and critic.learner.config.cloning else None
 
 
 class Guide(NamedTuple):
-    """It takes flat observations and actions, and gives real units."""
+    """Judges actions by the advantages and, if there is one, by the critic."""
 
-    learner: CriticLearner
-    weights: Tree
+    advantage: Helper
+    critic: Helper | None
 
     @staticmethod
     def of(params: Params) -> "Guide | None":
-        return Guide(*params.helpers[CRITIC]) if CRITIC in params.helpers else None
+        helpers = params.helpers
+        if ADVANTAGE not in helpers or fixed_pull_critic(params):
+            return None
+        return Guide(helpers[ADVANTAGE], helpers.get(CRITIC))
 
-    def q(self, name: str, vector: Float[Array, "... S"], action: Float[Array, "... A"]) -> Array:
-        """`name` is "improved" or "supported"."""
-        learner = self.learner
-        q = learner.q(self.weights, name, learner.state(vector), learner.head.encode(action))
-        return q * learner.statistics["value_scale"]
+    def trust(self, moment: Moment) -> Array:
+        """It is 0 outside the logged range, where only the logger's habits can lead back."""
+        learner, weights = self.advantage
+        low, high = learner.scaling.low, learner.scaling.high
+        outside = ((moment.vector < low) | (moment.vector > high)) & (high > low)
+        return jnp.where(outside.any(axis=-1), 0, learner.trust(weights))
 
-    def best(self, vector: Float[Array, " S"], actions: Float[Array, "C A"]) -> Float[Array, " A"]:
-        return actions[jnp.argmax(self.q("improved", jnp.tile(vector, (len(actions), 1)), actions))]
+    @property
+    def tolerance(self) -> Array:
+        """The gain, in real units, that makes up for an action being e times less likely."""
+        learner, weights = self.advantage
+        if self.critic is None:
+            return jnp.asarray(learner.tolerance(weights))
+        return _TOLERATED * jnp.asarray(self.critic.learner.size(self.critic.weights)) + 1e-20
 
-    def shortfall(self, params: Params, vector: Array, encoded: Array) -> tuple[Array, Metrics]:
-        """The loss that leads another learner's actions up the improved Q."""
-        state, action = self.learner.state(vector), jnp.clip(encoded, -1, 1)
-        return self.learner.shortfall(self.weights, state, action, params.recent)
+    def table(self, moment: Moment, points: Array) -> Array:
+        """A `tilt.Table` in real units, as far as the log gives evidence for it."""
+        return self.trust(moment)[..., None] * sum(
+            share * learner.table(weights, moment, points)
+            for share, (learner, weights) in self._judges
+        )
 
-    def score(self, proposal: Proposal, discount: float) -> Proposal:
-        """With the value that makes each step worth its supported Q."""
-        worth = self.q("supported", proposal.state, proposal.action)
-        return proposal._replace(value=(worth - proposal.reward) / discount)
+    def gain(self, head: ActionHead, moment: Moment, encoded: Array) -> Array:
+        """Of an action, over what the values expect of that moment."""
+        usual = sum(
+            share * learner.usual(weights, moment) for share, (learner, weights) in self._judges
+        )
+        table = self.table(moment, head.split(encoded)[0])
+        return tilt.worth(head, table, encoded) - self.trust(moment) * usual
+
+    def logger(self, moment: Moment) -> tuple[Array, Array]:
+        """The outputs and spread of a small model of the logger."""
+        learner, weights = self.advantage
+        return cast(tuple[Array, Array], learner.logger(weights, learner.seen(moment)))
+
+    def hint(self, head: ActionHead, moment: Moment) -> Float[Array, " size"] | None:
+        """The outputs of the critic's own network, held within the log's support."""
+        if self.critic is None:
+            return None
+        learner, weights = self.critic
+        outputs = learner.outputs(weights, moment)
+        logged, spread = self.logger(moment)
+        return jnp.where(
+            self.trust(moment) > 0, tilt.held_near(head, logged, spread, outputs), logged
+        )
+
+    def improved(
+        self, head: ActionHead, moment: Moment, outputs: Array, spread: Array, explores: bool = True
+    ) -> Array:
+        """One step's outputs, tilted towards better actions."""
+
+        def table(points: Array) -> Array:
+            return self.table(moment, points) / self.tolerance
+
+        def cautious(points: Array) -> Array:
+            """The critic's own slope leads into its errors."""
+            return self._replace(critic=None).table(moment, points) / self.tolerance
+
+        hint = self.hint(head, moment)
+        return tilt.tilted(head, outputs, spread, table, hint, cautious if explores else None)
+
+    @property
+    def _judges(self) -> list[tuple[Array | float, Helper]]:
+        if self.critic is None:
+            return [(1, self.advantage)]
+        if self.advantage.learner.profile.paid_at_end:  # whole returns cannot stitch episodes
+            return [(1, self.critic)]
+        # Values grow with how far they look ahead.
+        ours, theirs = (
+            self.critic.learner.config.discount,
+            self.advantage.learner.statistics["discount"],
+        )
+        share = _CRITICS_SHARE
+        return [
+            (share, self.critic),
+            ((1 - share) * jnp.minimum((1 - theirs) / (1 - ours + 1e-6), 1), self.advantage),
+        ]

@@ -1,12 +1,12 @@
-"""The critic: two estimates of Q, and a policy, all small MLPs.
+"""The critic: twin estimates of Q, and the policy that they value, all small MLPs.
 
-The *improved* Q values the critic's own policy, as in ReBRAC, and has the gradients that lead DT
-beyond the data. The *supported* Q is an upper expectile of several logged steps' returns, as in
-implicit Q-learning. It never sees an unlogged action, so it carries a sparse reward a long way
-without error building up, and a search cannot exploit it.
+    Q(h, a) = mean of [a few logged rewards + discount * min over twins of Q(h', policy(s'))]
+
+That is TD3+BC (Fujimoto and Gu, 2021) with ReBRAC's layer norms. But the policy's pull towards the
+log is not fixed: it leaves the logged actions by about as much as the logger itself varied, and
+not at all without evidence that actions matter.
 """
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +15,9 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float
 
-from dtjax.agents.bases import BaseLearner
+from dtjax.agents.advantage import tilt
+from dtjax.agents.advantage.moments import Backup, Moment, MomentLearner
+from dtjax.agents.advantage.settings import ADVANTAGE
 from dtjax.agents.critic.settings import Critic
 from dtjax.base import Metrics, Params
 from dtjax.data.returns import returns_to_go
@@ -23,41 +25,32 @@ from dtjax.data.trajectories import Trajectories
 from dtjax.data.windows import Split, Steps, as_steps
 from dtjax.errors import DtjaxError
 from dtjax.nn.layers import MLP
-from dtjax.nn.losses import expectile_loss
-from dtjax.trees import Key, Tree
+from dtjax.trees import Key, Tree, take
 
-_TWINS = ("improved", "twin")
+TWINS = ("improved", "twin")
 # The largest logged value in network units. Near 1, Adam's jitter would drown the differences
 # between actions.
-_LARGEST_VALUE = 100
-
-
-class Backup(NamedTuple):
-    """Where some logged steps led."""
-
-    earned: Float[Array, " B"]  # discounted rewards on the way
-    weight: Float[Array, " B"]  # the discount on arrival; 0 if the task ended
-    state: Float[Array, "B S"]
-    action: Float[Array, "B A"]
+LARGEST_VALUE = 100
+_MEASURED, _MEASURING_RATE = ("size", "spread"), 0.01
 
 
 class Batch(NamedTuple):
-    """In network units."""
+    moment: Moment
+    action: Float[Array, "B size"]  # encoded
+    mask: Bool[Array, "B K"] | None
+    backup: Backup  # in network units
+    arrival: Moment
+    arrival_mask: Bool[Array, "B K"] | None
 
-    state: Float[Array, "B S"]
-    action: Float[Array, "B A"]
-    short: Backup  # for the improved Q
-    long: Backup  # for the supported Q
-    usable: Bool[Array, " B"]  # not so where a timeout left no next state
 
-
-class CriticLearner(BaseLearner):
+class CriticLearner(MomentLearner):
     @classmethod
     def measure(cls, config: Critic, data: Trajectories) -> dict[str, Tree]:
         if data.observation_space.has_images:
             raise DtjaxError(f"{data.name} has images, which the critic does not take; omit it.")
         values = np.asarray(returns_to_go(data.rewards, data.is_last(), config.discount))
-        return {"value_scale": np.float32((np.abs(values).max() or 1) / _LARGEST_VALUE)}
+        scale = np.float32((np.abs(values).max() or 1) / LARGEST_VALUE)
+        return super().measure(config, data) | {"value_scale": scale}
 
     def steps(self, data: Trajectories) -> Steps:
         return as_steps(data, data.rewards / self.statistics["value_scale"])
@@ -67,102 +60,117 @@ class CriticLearner(BaseLearner):
         return int(self.config.width)
 
     def init(self, key: Key, data: Split) -> Params:
-        batch, names = self.sample(key, data, 1), (*_TWINS, "supported", "policy")
-        trained = {
-            name: self._network(name).init(key, self._inputs(name, batch.state, batch.action))[
-                "params"
-            ]
-            for name, key in zip(names, jax.random.split(key, len(names)), strict=True)
-        }
+        trained = self.first_weights(key, data, (*TWINS, "policy"))
+        trained |= {"measured": dict.fromkeys(_MEASURED, jnp.ones(()))}
         return Params(trained, trained)
 
-    def sample(self, key: Key, data: Split, size: int) -> Batch:
-        steps = data.steps
-        discount = self.config.discount
-        row = data.draw(key, size, 1)[:, 0]
-        remaining = steps.remaining[row]
-        # After a termination nothing follows, but a timeout's last step has no known successor.
-        known = remaining + steps.terminal[row + remaining]
+    def first_weights(self, key: Key, data: Split, names: tuple[str, ...]) -> Tree:
+        batch = self.batch(data.steps, data.allowed[:1])
+        present = self.present(batch.moment.vector, batch.moment.timestep)
+        paired = jnp.concatenate([self.seen(batch.moment), self.head.split(batch.action)[0]], -1)
+        return {
+            name: self.network(name).init(key, present if name == "policy" else paired)["params"]
+            for name, key in zip(names, jax.random.split(key, len(names)), strict=True)
+        }
 
-        def pair(rows: Array) -> tuple[Array, Array]:
-            return self.state(steps.observation.vector[rows]), self.head.encode(steps.action[rows])
+    def sample(self, key: Key, data: Split, size: int) -> Tree:
+        return self.batch(data.steps, data.draw(key, size, 1)[:, 0])
 
-        def backup(most: int) -> Backup:
-            count, ahead = jnp.minimum(known, most), np.arange(most)
-            rewards = steps.outcome[row[:, None] + jnp.minimum(ahead, remaining[:, None])]
-            earned = jnp.sum(rewards * discount**ahead, axis=1, where=count[:, None] > ahead)
-            weight = jnp.where(count > remaining, 0, discount**count)
-            return Backup(earned, weight, *pair(row + jnp.minimum(count, remaining)))
-
+    def batch(self, steps: Steps, rows: Array, most: int | None = None) -> Batch:
+        config = self.config
+        backup = Backup.of(steps, rows, most or config.short_backup, config.discount, self.profile)
         return Batch(
-            *pair(row), backup(self.config.short_backup), backup(self.config.long_backup), known > 0
+            Moment.at(steps, rows),
+            self.head.encode(steps.action[rows]),
+            take(steps.mask, rows),
+            backup,
+            Moment.at(steps, backup.row),
+            take(steps.mask, backup.row),
         )
 
-    def loss(self, params: Params, batch: Batch, keys: Key | None) -> tuple[Array, Metrics]:
-        def errors(name: str, backup: Backup, worth: Array) -> Array:
-            predicted = self.q(params.trained, name, batch.state, batch.action)
-            return batch.usable * (backup.earned + backup.weight * worth - predicted)
+    def loss(self, params: Params, batch: Tree, keys: Key | None) -> tuple[Array, Metrics]:
+        q_loss, (policy_loss, measured) = (
+            self.q_loss(params, batch, keys),
+            self._policy_loss(params, batch),
+        )
+        return q_loss + policy_loss, {"q_loss": q_loss, "policy_loss": policy_loss, **measured}
 
-        far = self.q(params.held, "supported", batch.long.state, batch.long.action)
-        near = self._onward_worth(params.held, batch.short, keys)
-        own = self.head.expected(self.outputs(params.trained, batch.state))
-        long_errors = errors("supported", batch.long, far)
-        short_errors = jnp.stack([errors(name, batch.short, near) for name in _TWINS])
-        supported = expectile_loss(long_errors, self.config.expectile).mean()
-        improved = jnp.square(short_errors).sum(axis=0).mean()
-        cloning = jnp.square(own - batch.action).mean()
-        fixed = jax.lax.stop_gradient(params.trained)
-        shortfall, sizes = self.shortfall(fixed, batch.state, own, params.recent)
-        metrics = {"supported_loss": supported, "improved_loss": improved, "cloning_loss": cloning}
-        return supported + improved + self.config.cloning * (cloning + shortfall), metrics | sizes
-
-    def shortfall(
-        self, weights: Tree, state: Array, action: Array, recent: Mapping[str, Array]
-    ) -> tuple[Array, Metrics]:
-        """-mean Q / mean |Q|, as in TD3+BC, on the scale of a mean squared action error.
-
-        The divisor is the last update's, so that it is the same for every part of a batch.
-        """
-        q = self.q(weights, "improved", state, action)
-        own_size = jax.lax.stop_gradient(jnp.abs(q).mean()) + 1e-6
-        size = recent.get("q_size", own_size)
-        size = jnp.where(size > 0, size, _LARGEST_VALUE)
-        return -q.mean() / size / (self.config.cloning * action.shape[-1]), {"q_size": own_size}
+    def q_loss(self, params: Params, batch: Batch, keys: Key | None) -> Array:
+        head, backup = self.head.within(batch.arrival_mask), batch.backup
+        action = head.expected(self.outputs(params.held, batch.arrival))
+        if keys is not None and head.points:  # so that a narrow peak of Q is worth little
+            noise = jax.vmap(lambda key: jax.random.normal(key, (head.points,)))(keys)
+            points = jnp.clip(head.split(action)[0] + jnp.clip(0.2 * noise, -0.5, 0.5), -1, 1)
+            action = action.at[:, : head.points].set(points)
+        onward = jnp.minimum(*(self.q(params.held, name, batch.arrival, action) for name in TWINS))
+        target = backup.earned + backup.weight * onward
+        errors = [target - self.q(params.trained, n, batch.moment, batch.action) for n in TWINS]
+        return (backup.usable * jnp.square(jnp.stack(errors))).sum(axis=0).mean()
 
     def refresh(self, params: Params) -> Params:
+        latest = {name: params.recent[name] for name in _MEASURED}
+        measured = optax.incremental_update(latest, params.trained["measured"], _MEASURING_RATE)
         held = optax.incremental_update(params.trained, params.held, self.config.target_rate)
-        return params._replace(held=held)
+        return params._replace(trained=params.trained | {"measured": measured}, held=held)
 
-    def state(self, vector: Array) -> Array:
-        return self.scaling.observation(vector, self.profile.observation_space)
+    def q(self, weights: Tree, name: str, moment: Moment, action: Array) -> Array:
+        """In network units."""
+        table = self._table(weights, name, moment, self.head.split(action)[0])
+        return tilt.worth(self.head, table, action)
 
-    def q(self, weights: Tree, name: str, state: Array, action: Array) -> Any:
-        """In network units. It is linear in a discrete action, so probabilities give its mean."""
-        outputs = self._network(name).apply(
-            {"params": weights[name]}, self._inputs(name, state, action)
+    def outputs(self, weights: Tree, moment: Moment) -> Array:
+        """Of the policy, which sees only the present."""
+        state = self.present(moment.vector, moment.timestep)
+        return self.head.bounded(self.network("policy").apply({"params": weights["policy"]}, state))
+
+    def table(self, weights: Tree, moment: Moment, points: Array) -> Array:
+        """Q in real units, as a `tilt.Table` gives it."""
+        tables = [self._table(weights, name, moment, points) for name in TWINS]
+        return self.statistics["value_scale"] * (tables[0] + tables[1]) / 2
+
+    def usual(self, weights: Tree, moment: Moment) -> Array:
+        """The worth of its own action."""
+        own = self.head.expected(self.outputs(weights, moment))
+        return tilt.worth(self.head, self.table(weights, moment, self.head.split(own)[0]), own)
+
+    def size(self, weights: Tree) -> Array:
+        """The typical difference that the logger's choice makes, in real units."""
+        return self.statistics["value_scale"] * weights["measured"]["size"]
+
+    def network(self, name: str) -> Any:
+        size = self.head.size if name == "policy" else sum(self.head.choices) or 1
+        return MLP((self.config.width,) * 2, size, name != "policy")
+
+    def _policy_loss(self, params: Params, batch: Batch) -> tuple[Array, Metrics]:
+        """Its aim is the logged action moved up Q, and the logger's odds tilted by Q."""
+        head, fixed = self.head.within(batch.mask), jax.lax.stop_gradient(params.trained)
+        learner, weights = params.helpers[ADVANTAGE]
+        logged, spread = learner.logger(weights, learner.seen(batch.moment))
+        outputs, typical = self.outputs(params.trained, batch.moment), fixed["measured"]
+        own = jax.lax.stop_gradient(head.expected(outputs))
+
+        def worth(points: Array) -> tuple[Array, Array]:
+            table = self._table(fixed, "improved", batch.moment, points)
+            return tilt.worth(head, table, own).sum(), table
+
+        slope, table = jax.grad(worth, has_aux=True)(head.split(own)[0])
+        slope, table = typical["spread"] * slope, table[..., : sum(head.choices)]
+        gain = learner.trust(weights) / (self.config.caution * typical["size"] + 1e-9)
+        points = head.split(batch.action)[0] + gain * typical["spread"] * slope
+        logits = tilt.prior(head, logged) + tilt.CHOICE_GAIN * gain * table
+        loss = head.misfit(outputs, head.expected(jnp.concatenate([points, logits], axis=-1)))
+
+        variance, chances = jnp.square(slope).sum(axis=-1), head.split(head.expected(logged))[1]
+        for worths, odds in zip(head.per_column(table), head.per_column(chances), strict=True):
+            variance += jnp.sum(
+                odds * (worths - jnp.sum(odds * worths, -1, keepdims=True)) ** 2, -1
+            )
+        mean_spread = spread.mean(axis=0).sum() / max(head.points, 1)
+        return loss.mean(), {"size": jnp.sqrt(variance).mean(), "spread": mean_spread}
+
+    def _table(self, weights: Tree, name: str, moment: Moment, points: Array) -> Any:
+        seen = self.seen(moment)
+        seen = jnp.broadcast_to(seen, (*points.shape[:-1], seen.shape[-1]))
+        return self.network(name).apply(
+            {"params": weights[name]}, jnp.concatenate([seen, points], -1)
         )
-        return (
-            jnp.sum(outputs * action, -1) if self.profile.action_space.discrete else outputs[..., 0]
-        )
-
-    def outputs(self, weights: Tree, state: Array) -> Array:
-        outputs = self._network("policy").apply({"params": weights["policy"]}, state)
-        return self.head.bounded(outputs)
-
-    def _onward_worth(self, target: Tree, backup: Backup, keys: Key | None) -> Array:
-        space = self.profile.action_space
-        action = self.head.expected(self.outputs(target, backup.state))
-        if keys is not None and not space.discrete:  # so that a narrow peak of Q is worth little
-            noise = jax.vmap(lambda key: jax.random.normal(key, action.shape[1:]))(keys)
-            action = jnp.clip(action + jnp.clip(0.2 * noise, -0.5, 0.5), -1, 1)
-        return jnp.minimum(*(self.q(target, name, backup.state, action) for name in _TWINS))
-
-    def _inputs(self, name: str, state: Array, action: Array) -> Array:
-        if name == "policy" or self.profile.action_space.discrete:
-            return state
-        return jnp.concatenate([state, action], axis=-1)
-
-    def _network(self, name: str) -> Any:
-        width = max(self.config.width // 2, 1) if name == "supported" else self.config.width
-        per_action = name == "policy" or self.profile.action_space.discrete
-        return MLP((width, width), self.head.size if per_action else 1, name != "policy")

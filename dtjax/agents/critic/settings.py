@@ -1,14 +1,17 @@
 """The critic's settings, and those that it adds to an agent that it guides."""
 
 import dataclasses
+import pkgutil
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
+from dtjax.agents.advantage.settings import ADVANTAGE, Advantage
 from dtjax.algorithm import Acting, Algorithm, Options, deferred
 from dtjax.errors import DtjaxError
-from dtjax.settings import Count, NotNegative, Positive, Rate, Settings
+from dtjax.settings import POSITIVE, TUNABLE, Count, NotNegative, Positive, Rate, Settings
 
 CRITIC = "critic"  # the name of its stage
+_FIXED_PULL = 0.03
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -18,28 +21,37 @@ class Critic(Algorithm):
     Attributes:
         width: Of the hidden layers.
         discount: Of rewards.
-        short_backup: Logged steps in a target of the improved Q.
-        long_backup: Logged steps in a target of the supported Q.
+        short_backup: Logged steps in a target of Q.
+        caution: How closely the policy keeps to the logger, relative to how much that varied.
+        cloning: A fixed pull towards logged actions, such as 0.03, in place of that.
+        long_backup: With `cloning`, logged steps in a target of the supported Q.
         expectile: Of the supported Q.
-        cloning: The pull of the policy towards logged actions.
         target_rate: How far the target networks move at each update.
     """
 
     width: Count = 256
     discount: Rate = 0.99
     short_backup: Count = 3
+    caution: Positive = 0.9
+    cloning: Annotated[float | None, POSITIVE] = None
     long_backup: Count = 10
     expectile: Rate = 0.9
-    cloning: Positive = 0.03
     target_rate: Rate = 0.01
-    steps: Count = 50_000
     batch_size: Count = 256
     learning_rate: Positive = 1e-3
     weight_decay: NotNegative = 0.0
     clip: Positive = 1e6  # in effect none, as it would couple the separate networks
 
-    learner = deferred("dtjax.agents.critic.learner:CriticLearner")
+    full_steps = 50_000
     policy = deferred("dtjax.agents.critic.policy:CriticPolicy")
+
+    @property
+    def learner(self) -> Any:
+        name = "fixed_pull:FixedPullLearner" if self.cloning else "learner:CriticLearner"
+        return pkgutil.resolve_name(f"dtjax.agents.critic.{name}")
+
+    def helpers(self, options: Any, profile: Any) -> dict[str, Algorithm]:
+        return {} if self.cloning else {ADVANTAGE: Advantage()}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -74,20 +86,35 @@ class GuidedOptions(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Guided(Algorithm):
-    """An agent that can have a critic, which it finds in `Params.helpers`."""
+    """An agent that advantages and a critic can guide. It finds them with `Guide.of`.
+
+    Attributes:
+        advantage: First learn each action's advantage, and act by that instead of by returns,
+            which hold luck. Without it, a critic has a fixed pull towards the log.
+    """
+
+    advantage: Annotated[bool, TUNABLE] = True
 
     stage_options = CriticStage
     policy_options = GuidedOptions
+    earlier: ClassVar[dict[str, Any]] = {"advantage": False}
 
-    def helpers(self, options: CriticStage) -> dict[str, Algorithm]:
+    @property
+    def follows_advantage(self) -> bool:
+        """Whether it does so without a critic too."""
+        return self.advantage
+
+    def helpers(self, options: CriticStage, profile: Any) -> dict[str, Algorithm]:
+        wanted = self.follows_advantage and not profile.observation_space.has_images
+        helpers: dict[str, Algorithm] = {ADVANTAGE: Advantage()} if wanted else {}
         critic: Any = options.critic
         if not critic and options.critic_steps is None:
-            return {}
-        if not isinstance(critic, Critic):  # a short trial should be short in both stages
-            critic = Critic(steps=min(Critic.steps, 5 * self.steps))
+            return helpers
+        if not isinstance(critic, Critic):
+            critic = Critic(cloning=None if self.advantage else _FIXED_PULL)
         if options.critic_steps is not None:
             critic = critic.replace(steps=options.critic_steps)
-        return {CRITIC: critic}
+        return helpers | critic.helpers(None, profile) | {CRITIC: critic}
 
     def acting(self, helpers: Mapping[str, Algorithm], given: Mapping[str, Any]) -> Acting:
         use = GuidedOptions(critic=given.get("critic")).critic
@@ -95,6 +122,12 @@ class Guided(Algorithm):
             raise DtjaxError("This run has no critic; train it with --critic.")
         if use == "own":
             rest = {name: value for name, value in given.items() if name != "critic"}
-            return helpers[CRITIC].acting({}, rest)._replace(stage=CRITIC)
+            return (
+                helpers[CRITIC]
+                .acting(helpers[CRITIC].helpers(None, None), rest)
+                ._replace(stage=CRITIC)
+            )
         kept = {name: each for name, each in helpers.items() if (name, use) != (CRITIC, "off")}
+        if CRITIC not in kept and not self.follows_advantage:
+            kept.pop(ADVANTAGE, None)  # it was trained only for the critic
         return super().acting(kept, given)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from dtjax.agents.dt.learner import DTLearner
 from dtjax.agents.dt.settings import DT
 from dtjax.algorithm import MAIN
-from dtjax.data.scaling import moments
+from dtjax.data.scaling import Scaling, moments
 from dtjax.data.spaces import Field, Space
 from dtjax.data.trajectories import Profile
 from dtjax.envs.catalog import EnvLike, as_task
@@ -104,6 +104,8 @@ def import_huggingface(
     )  # fmt: skip
     spaces = (Space((Field((), "box", (size,)),)) for size in (states, actions))
     profile = Profile(next(spaces), next(spaces), len(weights["timesteps"]))
+    scales = statistics["mean"], statistics["deviation"]
+    statistics |= Scaling.unknown_ranges(*scales, profile.action_space)
     run = Run({MAIN: DTLearner(settings, profile, statistics)}, (0,), np.asarray(returns), task)
     weights = jax.tree.map(lambda leaf: np.ascontiguousarray(leaf, np.float32)[None], weights)
     agent = Agent(run, {MAIN: Checkpoint(0, weights)})

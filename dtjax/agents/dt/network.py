@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from dtjax.agents.dt.settings import DT
 from dtjax.data.spaces import Flat
@@ -20,6 +20,7 @@ class DecisionNetwork(nn.Module):
     config: DT
     outputs: int
     longest: int  # later timesteps look like the last one that the data has
+    spreads: int = 0  # outputs after the others, which take no gradient from them
 
     def setup(self) -> None:
         config, width = self.config, self.config.width
@@ -39,6 +40,9 @@ class DecisionNetwork(nn.Module):
         self.transformer = Transformer(config, relative * self.tokens_per_step * config.context)
         self.head = Dense(self.outputs, gain=0.1)
         self.return_head = MLP([width, width], 1)
+        self.spread_head = MLP([max(width // 2, 1)], self.spreads)
+        if config.spread and config.reads_return:
+            self.unasked = self.param("unasked", nn.initializers.normal(0.5), (width,))
 
     def _embed_time(self, timestep: Int[Array, "..."]) -> Array:
         timestep = jnp.clip(timestep, 0, self.longest - 1)
@@ -55,23 +59,34 @@ class DecisionNetwork(nn.Module):
 
     def __call__(
         self,
-        returns: Float[Array, "B T"],
+        returns: Float[Array, "B T"] | None,
         states: Float[Array, "B T D"],
         actions: Float[Array, "B T A"],
         timestep: Int[Array, "B T"],
         last_only: bool = False,
         dropout: Dropout = NO_DROPOUT,
+        asked: Bool[Array, "B 1 1"] | None = None,
     ) -> Float[Array, "B T outputs"]:
-        """Steps with a negative timestep, or from an earlier episode, influence nothing."""
+        """Steps with a negative timestep, or from an earlier episode, influence nothing.
+
+        The returns are hidden from rows that are not `asked`, and from all if they are None.
+        """
         time, per_step = self._embed_time(timestep), self.tokens_per_step
-        if self.config.predicts_return:
+
+        def given(embedded: Array, otherwise: Array | float) -> Array:
+            return embedded if asked is None else jnp.where(asked, embedded, otherwise)
+
+        if self.config.predicts_return and returns is not None:
             # What the action can change is the return's gap to what the state promises. Given
             # that directly, the network learns to follow a request many times sooner.
             gap = returns - jax.lax.stop_gradient(self.predict_return(states, timestep))
-            states += self.embed_gap(gap[..., None])
+            states += given(self.embed_gap(gap[..., None]), 0.0)
         parts = [states + time, self.embed_action(actions) + time]
         if per_step == 3:
-            parts.insert(0, self.embed_return(returns[..., None]) + time)
+            token = unasked = getattr(self, "unasked", 0.0)
+            if returns is not None:
+                token = given(self.embed_return(returns[..., None]), unasked)
+            parts.insert(0, token + time)
         x = jnp.concatenate(parts, axis=-1).reshape(len(states), -1, self.config.width)
         tokens = x.shape[1]
         distance = distances_between(tokens)
@@ -79,4 +94,6 @@ class DecisionNetwork(nn.Module):
         mask = steps.repeat(per_step, axis=1).repeat(per_step, axis=2) & (distance >= 0)
         read = np.s_[-2:-1] if last_only else np.s_[per_step - 2 :: per_step]
         x, _ = self.transformer(dropout(self.norm(x)), mask, distance, read=read, dropout=dropout)
-        return self.head(x)
+        if not self.spreads:
+            return self.head(x)
+        return jnp.concatenate([self.head(x), self.spread_head(jax.lax.stop_gradient(x))], axis=-1)

@@ -2,12 +2,16 @@
 
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from dtjax.agents.advantage.moments import Moment
+from dtjax.agents.advantage.settings import ADVANTAGE
 from dtjax.agents.bases import BasePolicy
-from dtjax.agents.critic.guide import Guide
+from dtjax.agents.critic.guide import Guide, fixed_pull_critic
+from dtjax.agents.critic.settings import CRITIC
 from dtjax.agents.dt.learner import DTLearner
 from dtjax.agents.dt.settings import DTOptions
 from dtjax.base import Params
@@ -16,7 +20,7 @@ from dtjax.data.windows import push
 from dtjax.errors import DtjaxError
 from dtjax.trees import Key, Tree
 
-_CANDIDATES = 4  # among which a critic chooses
+_CANDIDATES = 4  # among which a critic with a fixed pull chooses
 
 
 class History(NamedTuple):
@@ -27,17 +31,29 @@ class History(NamedTuple):
     actions: Float[Array, "T size"]
     timestep: Int[Array, ""]  # of the next step
     wanted: Float[Array, ""]  # the target, less the rewards received
+    moment: Moment | None  # for a guide
 
 
 class DTPolicy(BasePolicy):
-    """Asks for `target` less what it has earned, or for what each state promises."""
+    """Asks for `target` less what it has earned, or for what each state promises.
+
+    With no target it acts as the logger would, and any guide tilts that towards high advantage.
+    """
 
     target: Tree
 
     @classmethod
     def build(cls, learner: DTLearner, params: Params, options: Any, returns: np.ndarray) -> Self:
-        options = options if learner.config.reads_return else DTOptions()
-        target, predicts = options.target_return, learner.config.predicts_return
+        config = learner.config
+        options = options if config.reads_return else DTOptions(**vars(options))
+        target, predicts = options.target_return, config.predicts_return
+        if not config.spread and learner.head.points and options.sample:
+            raise DtjaxError("This model cannot vary its actions; train one with --spread.")
+        unasked = config.spread and target is None and not options.guidance and Guide.of(params)
+        if unasked or not config.reads_return:
+            return cls(learner, params, options.replace(critic=None), None)
+        if ADVANTAGE in params.helpers and CRITIC not in params.helpers:  # a target means itself
+            params = params._replace(helpers={})
         if target is None:
             target = "predicted" if predicts else "best"
         if target == "predicted" and not predicts:
@@ -63,39 +79,65 @@ class DTPolicy(BasePolicy):
         learner, context = self.learner, self.learner.config.context
         shapes = context, (context, learner.config.width), (context, learner.head.size)
         returns, states, actions = map(jnp.zeros, shapes)
-        return History(returns, states, actions, jnp.int32(0), learner.condition.start(self.target))
+        wanted = learner.condition.start(0 if self.target is None else self.target)
+        moment = Guide.of(self.params) and Moment.before_start(self.profile)
+        return History(returns, states, actions, jnp.int32(0), wanted, moment)
 
     def observe(self, memory: History, observation: Tree, reward: Array) -> History:
         condition, flat = self.learner.condition, self.flatten(observation)
         network = self.learner.network.bind({"params": self.params.trained})
         state = network.embed_states(self.learner.scale(flat))
-        wanted, asked = condition.update(self.target, memory.wanted, flat.vector, reward)
+        wanted = asked = memory.wanted
+        if self.target is not None:
+            wanted, asked = condition.update(self.target, wanted, flat.vector, reward)
         if self.options.target_return == "predicted":
             asked = condition.unscale(network.predict_return(state, memory.timestep))
         window = memory.returns, memory.states, memory.actions
         returns, states, actions = push(window, (asked, state, memory.actions[-1]))
-        return History(returns, states, actions, memory.timestep + 1, wanted)
+        moment = memory.moment and memory.moment.then(flat.vector)
+        return History(returns, states, actions, memory.timestep + 1, wanted, moment)
 
     def choose(self, memory: History, observation: Tree, key: Key) -> tuple[Array, Tree]:
-        learner, count = self.learner, self._requests
+        head, (candidates, spreads) = self.head, self._candidates(memory)
+        outputs = candidates[0]
+        spread = jnp.full(head.points, jnp.nan) if spreads is None else spreads[0]
+        if self.options.guidance:
+            outputs += self.options.guidance * (outputs - candidates[-1])
+        if found := fixed_pull_critic(self.params):
+            (critic, weights), candidates = found, candidates.at[0].set(outputs)
+            vectors = jnp.tile(self.flatten(observation).vector, (len(candidates), 1))
+            worth = critic.worth(weights, "improved", vectors, head.likeliest(candidates))
+            outputs = candidates[jnp.argmax(worth)]
+        if (guide := Guide.of(self.params)) and memory.moment:
+            spread = guide.logger(memory.moment)[1] if spreads is None else spread
+            outputs = guide.improved(head, memory.moment, outputs, spread)
+        if self.options.sample:
+            action = head.sample(outputs, spread, jax.random.uniform(key, outputs.shape))
+        else:
+            action = head.likeliest(outputs)
+        return action, head.distribution(outputs, spread)
+
+    def record(self, memory: History, action: Array, info: Tree = ()) -> History:
+        actions = memory.actions.at[-1].set(self.head.encode(action))
+        return memory._replace(
+            actions=actions, moment=memory.moment and memory.moment.after(action)
+        )
+
+    def _candidates(self, memory: History) -> tuple[Array, Array | None]:
+        """The outputs and their spread, for each request."""
+        learner, count, returns = self.learner, self._requests, None
         timesteps = memory.timestep + jnp.arange(-len(memory.returns), 0)
-        returns = learner.condition.scale(memory.returns) - np.linspace(0, 1, count)[:, None]
+        if self.target is not None:
+            returns = learner.condition.scale(memory.returns) - np.linspace(0, 1, count)[:, None]
         shared = memory.states, memory.actions, timesteps
         inputs = (jnp.broadcast_to(x, (count, *x.shape)) for x in shared)
         variables = {"params": self.params.trained}
-        outputs = learner.network.apply(variables, returns, *inputs, last_only=True)
-        outputs = learner.squashed(outputs[:, -1])
-        if self.options.guidance:
-            outputs = outputs.at[0].add(self.options.guidance * (outputs[0] - outputs[-1]))
-        actions, critic = learner.head.likeliest(outputs), Guide.of(self.params)
-        return critic.best(self.flatten(observation).vector, actions) if critic else actions[0], ()
-
-    def record(self, memory: History, action: Array, info: Tree = ()) -> History:
-        return memory._replace(actions=memory.actions.at[-1].set(self.learner.head.encode(action)))
+        raw = learner.network.apply(variables, returns, *inputs, last_only=True)
+        return learner.decoded(raw[:, -1])
 
     @property
     def _requests(self) -> int:
         """How many returns are tried, from the one asked for down to one deviation less."""
-        if Guide.of(self.params) and self.learner.config.reads_return:
+        if fixed_pull_critic(self.params) and self.target is not None:
             return _CANDIDATES
         return 2 if self.options.guidance else 1

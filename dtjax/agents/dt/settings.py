@@ -11,11 +11,23 @@ from dtjax.settings import SWEPT, TUNABLE, Architecture, NotNegative, Rate
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DTOptions(GuidedOptions):
+class BCOptions(GuidedOptions):
+    """How an action is taken from its distribution.
+
+    Attributes:
+        sample: Draw it, instead of taking the likeliest.
+    """
+
+    sample: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DTOptions(BCOptions):
     """What DT asks for.
 
     Attributes:
-        target_return: A number, "best" (the data's) or "predicted" (from each state).
+        target_return: A number, "best" (the data's) or "predicted" (from each state). By default
+            it asks for a high advantage instead, if it has learned advantages.
         guidance: How far to extend the effect of asking for more; by default not at all.
     """
 
@@ -41,13 +53,16 @@ class DT(Architecture, Guided):
         squash: Put a tanh on continuous actions; otherwise they are clipped.
         predict_return: Also learn what return to ask for in each state.
         expectile: Of that prediction.
-        critic_weight: Of the Q term in the action loss, when there is a critic.
+        spread: Also learn how much continuous actions vary, and to act with no return given.
+            Sampling and advantages need it.
+        critic_weight: Of the Q term in the action loss, with a critic that has a fixed pull.
     """
 
     positions: Literal["relative", "table"] = "relative"
     squash: bool = False
     predict_return: bool = True
     expectile: Annotated[Rate, TUNABLE] = 0.99
+    spread: bool = True
     critic_weight: Annotated[NotNegative, TUNABLE] = 1.0
 
     reads_return: ClassVar[bool] = True
@@ -58,8 +73,13 @@ class DT(Architecture, Guided):
         "layers": 3, "width": 128, "context": 20, "dropout": 0.1, "positions": "table",
         "squash": True, "predict_return": False, "steps": 100_000, "learning_rate": 1e-4,
         "warmup": 10_000, "schedule": "constant", "weight_decay": 1e-4, "clip": 0.25,
-        "batch_size": 64, "averaging": 0.0,
+        "batch_size": 64, "averaging": 0.0, "advantage": False, "spread": False,
     }  # fmt: skip
+    earlier: ClassVar[dict[str, Any]] = {"advantage": False, "spread": False}
+
+    @property
+    def follows_advantage(self) -> bool:
+        return self.advantage and self.spread and self.reads_return
 
     @property
     def predicts_return(self) -> bool:
@@ -71,4 +91,4 @@ class BC(DT):
     """Behaviour cloning: the Decision Transformer without the return."""
 
     reads_return = False
-    policy_options = GuidedOptions
+    policy_options = BCOptions

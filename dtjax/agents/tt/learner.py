@@ -1,7 +1,7 @@
 """Training the Trajectory Transformer."""
 
 import itertools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from dtjax.agents.tt.token_level import TokenLevel
 from dtjax.base import Metrics, Params
 from dtjax.data.bins import Bins, smooth_features
 from dtjax.data.returns import values_after
+from dtjax.data.scaling import with_margin
 from dtjax.data.spaces import Space
 from dtjax.data.trajectories import Trajectories
 from dtjax.data.windows import Split, Steps, as_steps
@@ -71,6 +72,16 @@ class TTLearner(BaseLearner):
 
     def steps(self, data: Trajectories) -> Steps:
         return as_steps(data, values_after(data, self.config.discount))
+
+    def inherited(self, source: Self) -> dict[str, Tree]:
+        """A column that outgrows its old bins gets the new data's."""
+        old, new = source.statistics, self.statistics
+        low, high = with_margin(*old["extent"].T)
+        outgrown = (new["extent"][:, 0] < low) | (new["extent"][:, 1] > high)
+        found = super().inherited(source)
+        for name in (*vars(self.bins), "features"):
+            found[name] = np.where(outgrown, new[name].T, old[name].T).T
+        return found
 
     @property
     def state_columns(self) -> np.ndarray:

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from dtjax.agents.tt.learner import TTLearner, log_prob
 from dtjax.agents.tt.network import REWARD, VALUE, Outcome, Window
+from dtjax.nn.heads import FORBIDDEN
 from dtjax.planning.model import Proposal
 from dtjax.planning.sampling import sample, spread_uniforms
 from dtjax.runtime import kernels
@@ -23,6 +24,7 @@ Choose = Callable[[Array, Tree], Array]  # (logits [B, C, V], this slot's input)
 class Nodes(NamedTuple):
     cursor: Tree
     state: Float[Array, "B S"]  # a whole observation vector
+    mask: Bool[Array, "B K"] | None = None  # the legal actions, which only a root knows
 
 
 class Branches(NamedTuple):
@@ -59,14 +61,26 @@ class TTModel(Pytree):
         return dataclasses.replace(self, search=search)
 
     def propose(self, nodes: Nodes, key: Key, children: int) -> tuple[Proposal, Branches]:
-        search, slots = self.search, self.learner.profile.action_space.columns
-        acted = self.take_actions(
-            nodes,
-            children,
-            lambda logits, at: sample(logits, at, search.temperature, search.top_k, search.cutoff),
-            spread_uniforms(key, slots, len(nodes.state), children),
-        )
+        slots = self.learner.profile.action_space.columns
+        given = spread_uniforms(key, slots, len(nodes.state), children), self.legal(nodes)
+
+        def choose(logits: Array, given: Tree) -> Array:
+            uniform, legal = given
+            return self.draw(jnp.where(legal, logits, FORBIDDEN), uniform)
+
+        acted = self.take_actions(nodes, children, choose, given)
         return acted.proposal, acted.branches
+
+    def draw(self, logits: Array, uniform: Array) -> Array:
+        search = self.search
+        return sample(logits, uniform, search.temperature, search.top_k, search.cutoff)
+
+    def legal(self, nodes: Nodes) -> Bool[Array, "A #V"]:
+        """The tokens that each action slot may take. Nodes with a mask all have the same."""
+        head = self.learner.head.within(None if nodes.mask is None else nodes.mask[0])
+        bins = self.learner.bins.edges.shape[1] if any(head.choices) else 1
+        parts = (jnp.pad(part, (0, bins - len(part))) for part in head.per_column(head.allowed))
+        return jnp.stack([next(parts) if count else jnp.ones(bins, bool) for count in head.choices])
 
     def advance(self, branches: Branches, parent: Array, child: Array, key: Key) -> Nodes:
         return self.take_states(

@@ -7,8 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from dtjax.agents.advantage.moments import Moment
 from dtjax.agents.bases import BasePolicy
-from dtjax.agents.critic.guide import Guide
+from dtjax.agents.critic.guide import Guide, fixed_pull_critic
+from dtjax.agents.tt.judged import JudgedModel
 from dtjax.agents.tt.learner import TTLearner
 from dtjax.agents.tt.model import Nodes, TTModel
 from dtjax.agents.tt.network import Window
@@ -28,6 +30,7 @@ class History(NamedTuple):
     tokens: Int[Array, "T P"]  # every step that can influence the next
     timestep: Int[Array, ""]  # of the next step
     plan: Plan  # the best beam, which begins at the last replanning
+    moment: Moment | None  # for a guide
 
 
 class TTPolicy(BasePolicy):
@@ -40,6 +43,7 @@ class TTPolicy(BasePolicy):
         if options.goal is not None and not learner.goal:
             raise DtjaxError("This model takes no goal; train it with --goals.")
         goal = learner.goal.checked(options.goal) if learner.goal else None
+        params = params._replace(helpers={}) if options.imitate else params
         policy = cls(learner, params, options.replace(goal=None, critic=None), goal)
         needed, limit = policy.working_bytes, hardware.decision_memory()
         if needed > limit:
@@ -83,14 +87,16 @@ class TTPolicy(BasePolicy):
         states, actions = self.observation_space.columns, self.action_space.columns
         shapes = (horizon, states), (horizon, actions), (horizon,), ()
         tokens = jnp.zeros((learner.config.reach, learner.slots), jnp.int32)
-        return History(tokens, jnp.int32(0), Plan(*map(jnp.zeros, shapes)))
+        moment = Guide.of(self.params) and Moment.before_start(self.profile)
+        return History(tokens, jnp.int32(0), Plan(*map(jnp.zeros, shapes)), moment)
 
     def observe(self, memory: History, observation: Tree, reward: Array) -> History:
         """Completes the last step with its reward, and appends one with the new state."""
         vector, no_action = self.flatten(observation).vector, jnp.zeros(self.action_space.columns)
         step = self.learner.tokens(vector, no_action, jnp.float32(reward))
         tokens = push(memory.tokens.at[-1, -1].set(step[-1]), step)
-        return memory._replace(tokens=tokens, timestep=memory.timestep + 1)
+        moment = memory.moment and memory.moment.then(vector)
+        return memory._replace(tokens=tokens, timestep=memory.timestep + 1, moment=moment)
 
     def choose(self, memory: History, observation: Tree, key: Key) -> tuple[Array, Plan]:
         executed = (memory.timestep - 1) % self.options.replan_every
@@ -98,16 +104,22 @@ class TTPolicy(BasePolicy):
         def replan() -> Plan:
             return take(self.plan(memory, self.flatten(observation).vector, key), 0)
 
+        def replan_midway() -> Plan:
+            return jax.tree.map(lambda x: jnp.roll(x, executed, axis=0) if x.ndim else x, replan())
+
         if self.options.replan_every == 1:
             plan = replan()
         else:
-            plan = jax.lax.cond(executed == 0, replan, lambda: memory.plan)
+            chosen = self.head.split(self.head.encode(memory.plan.actions[executed]))[1]
+            due = (executed == 0) | jnp.any((chosen > 0) & ~self.head.allowed)
+            plan = jax.lax.cond(due, replan_midway, lambda: memory.plan)
         return plan.actions[executed], plan
 
     def record(self, memory: History, action: Array, info: Tree = ()) -> History:
         slots = self.learner.action_slots
         tokens = memory.tokens.at[-1, slots].set(self.learner.bins[slots].encode(action))
-        return memory._replace(tokens=tokens, plan=info or memory.plan)
+        moment = memory.moment and memory.moment.after(action)
+        return memory._replace(tokens=tokens, plan=info or memory.plan, moment=moment)
 
     def root(self, memory: History, vector: Float[Array, " S"]) -> Nodes:
         """Where a search begins, from a memory that has observed `vector`."""
@@ -116,15 +128,26 @@ class TTPolicy(BasePolicy):
             _, asked = condition.update(self.goal, (), vector, jnp.zeros(()))
             goal = jnp.tile(condition.scale(asked), (1, length, 1))
         timesteps = memory.timestep + jnp.arange(-length, 0)
-        return self.model.root(Window(memory.tokens[None], timesteps[None], goal), vector[None])
+        root = self.model.root(Window(memory.tokens[None], timesteps[None], goal), vector[None])
+        return root._replace(mask=None if self.mask is None else self.mask[None])
 
     def plan(self, memory: History, vector: Float[Array, " S"], key: Key) -> Plan:
         """Every final beam."""
-        return beam_search(self.model, self.root(memory, vector), key, self.search, self._score)
+        model: Tree = self.model
+        root: Tree = self.root(memory, vector)
+        if (guide := Guide.of(self.params)) and memory.moment:
+            model = JudgedModel(model, guide)
+            root = model.root(root, memory.moment)
+        return beam_search(model, root, key, self.search, self._score)
 
     def _score(self, proposal: Proposal) -> Proposal:
-        if critic := Guide.of(self.params):
-            proposal = critic.score(proposal, self.options.discount)
+        if found := fixed_pull_critic(self.params):  # each step becomes worth its supported Q
+            worth = found.learner.worth(found.weights, "supported", proposal.state, proposal.action)
+            proposal = proposal._replace(value=(worth - proposal.reward) / self.options.discount)
         if self.options.imitate:
             proposal = likelihood(proposal)
-        return self.options.score(proposal) if self.options.score else proposal
+        scored = self.options.score(proposal) if self.options.score else proposal
+        if proposal.advantage is None or scored.value is not proposal.value:
+            return scored  # a score with a value of its own is another objective
+        penalty = scored.reward - proposal.reward
+        return scored._replace(reward=scored.advantage + penalty, value=0 * scored.value)

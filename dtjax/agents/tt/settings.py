@@ -51,15 +51,15 @@ class TT(Architecture, Guided):
     heads: Count = 4
     width: Count = 128
     learning_rate: Positive = 3e-3
-    steps: Count = 16_000
 
+    full_steps = 16_000
     learner = deferred("dtjax.agents.tt.learner:TTLearner")
     policy = deferred("dtjax.agents.tt.policy:TTPolicy")
     policy_options: ClassVar[Any] = TTOptions
     published: ClassVar[dict[str, Any]] = {
         "level": "token", "layers": 4, "band": 3, "activation": "gelu", "dropout": 0.1,
         "discount": 0.99, "batch_size": 256, "learning_rate": 6e-4,
-        "weight_decay": 0.1, "steps": 200_000, "averaging": 0.0,
+        "weight_decay": 0.1, "steps": 200_000, "averaging": 0.0, "advantage": False,
     }  # fmt: skip
 
     def __post_init__(self) -> None:
@@ -74,6 +74,11 @@ class TT(Architecture, Guided):
     def reach(self) -> int:
         """How many steps can influence one output."""
         return self.layers * (self.band - 1) + 2  # a step also reads the reward before it
+
+    @property
+    def follows_advantage(self) -> bool:
+        """A goal model imitates."""
+        return self.advantage and not self.goals
 
     def default_options(self, helpers: Mapping[str, Any]) -> TTOptions:
         """For the token-level network, the published search.

@@ -1,0 +1,111 @@
+"""TT as a model whose proposals carry their advantage, so that a search cannot mistake luck."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from dtjax.agents.advantage.moments import Moment
+from dtjax.agents.advantage.tilt import CHOICE_GAIN, supported
+from dtjax.agents.critic.guide import Guide
+from dtjax.agents.tt.model import Acted, Nodes, TTModel
+from dtjax.nn.heads import FORBIDDEN
+from dtjax.planning.model import Proposal
+from dtjax.planning.sampling import spread_uniforms
+from dtjax.trees import Key, Pytree, Tree, take
+
+# Each step's advantage counts this much less than the one before. Only the first action is
+# executed, and the best of many noisy sums would otherwise be the luckiest.
+_FADING = 0.5
+_DECISIVE = 100  # in log-probability
+_STEADY = 0.1  # a spread, or a chance of another choice, below which a logger has one action
+
+
+class Judged(NamedTuple):
+    inner: Tree  # the model's own nodes or branches
+    moment: Moment
+    weight: Float[Array, " B"]
+    is_root: Tree = None  # anything but None at the root, so that it is known while tracing
+
+
+class JudgedModel(Pytree):
+    """A `PlanningModel`. It proposes only what the logger does at least now and then."""
+
+    model: TTModel
+    guide: Guide
+
+    def root(self, nodes: Nodes, moment: Moment) -> Judged:
+        return Judged(nodes, jax.tree.map(lambda leaf: leaf[None], moment), jnp.ones(1), ())
+
+    def propose(self, nodes: Judged, key: Key, children: int) -> tuple[Proposal, Tree]:
+        head, moment = self.model.learner.head, jax.tree.map(lambda x: x[:, None], nodes.moment)
+        if nodes.is_root is None:
+            uniforms = spread_uniforms(key, len(head.choices), len(nodes.weight), children)
+            acted, prior = self._drawn(nodes.inner, uniforms, None), 0.0
+        else:
+            acted, prior = self._first(nodes, key, children)
+        prior /= 1 if head.points else CHOICE_GAIN
+        proposal, profile = acted.proposal, self.model.learner.profile
+        gain = self.guide.gain(head, moment, head.encode(proposal.action))
+        proposal = proposal._replace(
+            advantage=nodes.weight[:, None] * gain + self.guide.tolerance * prior,
+            ending=jnp.where(
+                profile.deadline & (moment.timestep >= profile.longest - 1), 1, proposal.ending
+            ),
+        )
+        return proposal, Judged((acted.branches, proposal.action), nodes.moment, nodes.weight)
+
+    def _first(self, nodes: Judged, key: Key, children: int) -> tuple[Acted, Tree]:
+        """The actions of which one will be executed, and the log-probability that each counts as.
+
+        The first is a plain draw. The last is not drawn, but is what the guide's own policy does.
+        """
+        learner, moment, beams = self.model.learner, take(nodes.moment, 0), len(nodes.weight)
+        head = learner.head.within(None if nodes.inner.mask is None else nodes.inner.mask[0])
+        # All beams are one here, so they share out the draws.
+        uniforms = spread_uniforms(key, len(head.choices), 1, beams * children)
+        uniforms = uniforms.reshape(-1, beams, children)
+        logged, spread = self.guide.logger(moment)
+        hint = self.guide.hint(head, moment)
+        action = head.likeliest(logged if hint is None else hint)
+        if beams * children == 1:
+            return self._drawn(nodes.inner, uniforms, ()), 0.0
+        acted = self._drawn(
+            nodes.inner, uniforms, learner.bins[learner.action_slots].encode(action)
+        )
+        proposal = acted.proposal._replace(action=acted.proposal.action.at[-1, -1].set(action))
+        # With no evidence to go by, do as the logger did: its one action, or else a draw, as the
+        # mean of two ways may be neither and its likeliest action may be to wait.
+        doubt = _DECISIVE * (self.guide.trust(moment) == 0)
+        chances = head.split(head.expected(logged))[1]
+        steady = jnp.all(spread < _STEADY) & jnp.all(jnp.minimum(chances, 1 - chances) < _STEADY)
+        likeliest = proposal.log_prob.max()
+        own = jnp.where(
+            steady | (hint is not None), likeliest, proposal.log_prob[-1, -1] - _DECISIVE
+        )
+        prior = proposal.log_prob.at[-1, -1].set(own + doubt * steady).at[0, 0].add(doubt * ~steady)
+        return acted._replace(proposal=proposal), prior
+
+    def _drawn(self, nodes: Nodes, uniforms: Array, last: Tree) -> Acted:
+        """At the root, `last` holds the last candidate's tokens, or is () if there is none."""
+
+        def choose(logits: Array, given: Tree) -> Array:
+            uniform, legal, discrete, last = given
+            logits = jnp.where(legal, logits, FORBIDDEN)
+            # A few draws should cover all of a discrete column's usual choices.
+            shaped = jnp.where(supported(logits), logits / (1 + 3 * discrete), FORBIDDEN)
+            if last is None:
+                return self.model.draw(shaped, uniform)
+            token = self.model.draw(shaped.at[0, 0].set(logits[0, 0]), uniform)
+            return token if isinstance(last, tuple) else token.at[-1, -1].set(last)
+
+        discrete = jnp.array(self.model.learner.head.choices) > 0
+        given = uniforms, self.model.legal(nodes), discrete, last
+        return self.model.take_actions(nodes, uniforms.shape[-1], choose, given)
+
+    def advance(self, branches: Judged, parent: Array, child: Array, key: Key) -> Judged:
+        inner, actions = branches.inner
+        nodes = self.model.advance(inner, parent, child, key)
+        moment = take(branches.moment, parent).after(actions[parent, child]).then(nodes.state)
+        return Judged(nodes, moment, _FADING * branches.weight)
