@@ -21,6 +21,7 @@ CAMERA = spaces.Dict(
     camera=spaces.Box(0, 255, (64, 66, 3), np.uint8), joints=spaces.Box(-1, 1, (2,))
 )
 MULTI = spaces.MultiDiscrete([2, 3])
+MIXED = spaces.Dict(gear=spaces.Discrete(3), push=spaces.Box(-1, 1, (1,)))
 BOUNDED = spaces.Box(np.float32([0, -3]), np.float32([5, -1]))
 
 
@@ -46,6 +47,7 @@ CASES = {
     "token": (spaces.Discrete(4), BOUNDED, {"critic": TINY["critic"].replace(steps=5)}),
     "critic": (NESTED, MULTI, {}),
     "outside": (NESTED, BOUNDED, {}),
+    "guided-step": (NESTED, MIXED, {"critic": TINY["cautious"].replace(steps=5)}),
 }
 
 

@@ -1,44 +1,34 @@
-import jax
 import numpy as np
 import pytest
 
 import dtjax
-from dtjax import CriticLearner, Guide
-from dtjax.data.windows import Split
+from dtjax.agents.advantage.moments import Backup
+from dtjax.data.trajectories import Profile
+from dtjax.data.windows import as_steps
 from tests.support import TINY, arrays
 
 
 def test_backups_stop_at_terminations_and_bootstrap_at_timeouts():
-    row = np.arange(8.0)
-    data = dtjax.load(arrays([4, 4]) | {"observations": row[:, None], "rewards": np.ones(8)})
-    learner = CriticLearner.fit(dtjax.Critic(discount=0.5, long_backup=3), data)
-    batch = learner.sample(
-        jax.random.key(0), jax.device_put(Split(learner.steps(data), np.arange(8))), 200
-    )
-    rows, reached = (
-        np.round(s[:, 0] * row.std() + row.mean()) for s in (batch.state, batch.long.state)
-    )
-    first = np.unique(rows, return_index=True)[1]
-    earned = batch.long.earned[first] * learner.statistics["value_scale"]
-    np.testing.assert_allclose(earned, [1.75, 1.75, 1.5, 1, 1.75, 1.5, 1, 0], rtol=1e-5)
-    np.testing.assert_allclose(batch.long.weight[first], [0.125, 0, 0, 0, 0.125, 0.25, 0.5, 1])
-    assert reached[first].tolist() == [3] * 4 + [7] * 4
-    assert batch.usable[first].tolist() == [True] * 7 + [False]
+    data = dtjax.load(arrays([4, 4]))
+    backup = Backup.of(as_steps(data, np.ones(8)), np.arange(8), 3, 0.5, Profile.of(data))
+    np.testing.assert_allclose(backup.earned, [1.75, 1.75, 1.5, 1, 1.75, 1.5, 1, 0])
+    np.testing.assert_allclose(backup.weight, [0.125, 0, 0, 0, 0.125, 0.25, 0.5, 1])
+    assert backup.row.tolist() == [3] * 4 + [7] * 4
+    assert backup.usable.tolist() == [True] * 7 + [False]
 
 
 @pytest.mark.slow
 @pytest.mark.optimised
-def test_q_is_learned_and_leads_dt_beyond_the_logged_mean():
+def test_a_critic_with_a_fixed_pull_learns_q_and_leads_dt_beyond_the_logged_mean():
     """One-step episodes that pay more for a larger action."""
     raw = arrays([1] * 300)
     raw |= {"rewards": 3 + raw["actions"][:, 0], "terminals": np.ones(300, bool)}
-    critic = dtjax.Critic(width=32, steps=1500, batch_size=32, learning_rate=1e-2)
+    critic = TINY["critic"].replace(width=32, steps=1500, batch_size=32, learning_rate=1e-2)
     agent = dtjax.train(TINY["bc"].replace(steps=200, learning_rate=1e-2), raw, critic=critic)
-    q = Guide.of(agent.policy().params).q
+    learner, weights = agent.policy().params.helpers["critic"]
     for name in ("improved", "supported"):
-        np.testing.assert_allclose(
-            q(name, np.zeros((2, 3)), np.array([[-1], [1]])), [2, 4], atol=0.2
-        )
+        worth = learner.worth(weights, name, np.zeros((2, 3)), np.array([[-1], [1]]))
+        np.testing.assert_allclose(worth, [2, 4], atol=0.2)
     for policy in (agent.policy(), agent.policy(critic="own")):
         assert dtjax.Actor(policy).act(np.zeros(3)) > 1.7
 

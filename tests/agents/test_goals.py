@@ -19,7 +19,8 @@ def test_a_critic_ranks_the_beams_of_a_goal_model(data):
     policy = agent.policy(goal=[1, 2, 3], beam_width=4, horizon=1)
     actor = dtjax.Actor(policy)
     action = actor.act(np.ones(3))
-    worth = dtjax.Guide.of(policy.params).q("supported", np.ones(3), action)
+    learner, weights = policy.params.helpers["critic"]
+    worth = learner.worth(weights, "supported", np.ones(3), action)
     assert actor.plan.scores == pytest.approx(float(worth), abs=1e-4)
     assert agent.policy(goal=[1, 2, 3], critic=False).options.imitate
 

@@ -52,8 +52,8 @@ def test_exports_serve_many_environments_and_refuse_damage(agents, tmp_path):
     with pytest.raises(dtjax.DtjaxError, match="damaged"):
         dtjax.Actor.load(tmp_path / "policy")
     about = tmp_path / "policy/policy.json"
-    about.write_text(about.read_text().replace('"format": 1', '"format": 2'))
-    with pytest.raises(dtjax.DtjaxError, match="needs export format 2"):
+    about.write_text(about.read_text().replace('"format": 2', '"format": 3'))
+    with pytest.raises(dtjax.DtjaxError, match="needs export format 3"):
         dtjax.Actor.load(tmp_path / "policy")
 
 

@@ -51,10 +51,18 @@ class Guide(NamedTuple):
 
     def table(self, moment: Moment, points: Array) -> Array:
         """A `tilt.Table` in real units, as far as the log gives evidence for it."""
-        return self.trust(moment)[..., None] * sum(
-            share * learner.table(weights, moment, points)
-            for share, (learner, weights) in self._judges
-        )
+
+        def verdicts(points: Array) -> Array:
+            judges = self._judges
+            return jnp.stack([part * own.table(weights, moment, points) for part, (own, weights) in judges])
+
+        found = verdicts(points)
+        if len(found) > 1 and points.shape[-1]:
+            # Points that were never logged are guessed at, so a move is worth the lesser guess.
+            logged = verdicts(self.logger(moment)[0][..., : points.shape[-1]])
+            logged = jnp.expand_dims(logged, range(1, 1 + found.ndim - logged.ndim))
+            found = logged + (found - logged).min(axis=0)
+        return self.trust(moment)[..., None] * found.sum(axis=0)
 
     def gain(self, head: ActionHead, moment: Moment, encoded: Array) -> Array:
         """Of an action, over what the values expect of that moment."""

@@ -1,0 +1,96 @@
+"""Policies leave their logger only as far as the log supports."""
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import dtjax
+from dtjax.agents.advantage import tilt
+from dtjax.agents.advantage.moments import Moment
+from dtjax.nn import ActionHead
+from experiments import suite
+from experiments.plants import PLANTS
+from tests.support import TINY, arrays, play, policy_of, random_agent
+
+POINT = ActionHead((0,), -np.ones(1), np.ones(1), np.ones(0, bool))
+CHOICE = ActionHead((3,), np.ones(0), np.ones(0), np.ones(3, bool))
+
+
+@pytest.mark.parametrize(("slope", "expected"), [(0, 0), (20, 0.2), (-20, -0.2), (1e6, 0.5)])
+def test_a_point_moves_to_the_mode_of_its_tilted_gaussian_but_never_out_of_reach(slope, expected):
+    def table(points):
+        return slope * points
+
+    moved = tilt.tilted(POINT, jnp.zeros(1), jnp.full(1, 0.1), table, explores=table)
+    assert moved[0] == pytest.approx(expected, abs=0.03)
+
+
+@pytest.mark.parametrize(("worths", "expected"), [([0, 0, 0], 0), ([0, 1, 0], 1), ([0, 1, 99], 1)])
+def test_a_better_choice_wins_unless_the_logger_all_but_never_made_it(worths, expected):
+    def table(points):
+        return jnp.float32(worths)
+
+    logged = jnp.log(np.float32([0.8, 0.199, 0.001]))
+    assert tilt.tilted(CHOICE, logged, jnp.zeros(0), table, explores=table).argmax() == expected
+
+
+def test_a_move_is_worth_the_lesser_of_the_two_judges_guesses(data):
+    agent = random_agent(TINY["guided-dt"], data, critic=TINY["cautious"])
+    guide = dtjax.Guide.of(agent.policy().params)
+    moment = Moment.before_start(agent.learner.profile).then(jnp.zeros(3))
+    points = jnp.concatenate([guide.logger(moment)[0][None], jnp.linspace(-1, 1, 9)[:, None]])
+
+    def gains(table):
+        return (table - table[0])[1:, 0]
+
+    each = [part * gains(own.table(w, moment, points)) for part, (own, w) in guide._judges]
+    assert np.ptp(each, axis=0).max() > 1e-3
+    np.testing.assert_allclose(gains(guide.table(moment, points)), 2 * np.min(each, 0), atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.optimised
+@pytest.mark.parametrize("skill", [0, 1])
+def test_actions_are_trusted_to_matter_only_where_they_do(skill):
+    raw = arrays([20] * 300)
+    raw["rewards"] += skill * raw["actions"][:, 0]
+    agent = dtjax.train(TINY["guided-dt"].replace(steps=400), raw)
+    learner, weights = agent.policy().params.helpers["advantage"]
+    assert learner.trust(weights) == skill
+    actions = play(dtjax.Actor(agent.policy()), dtjax.load(raw), 20)
+    assert actions.mean() == pytest.approx(1.9 * skill, abs=0.3)
+
+
+@pytest.mark.slow
+def test_the_suite_joins_stages_into_what_training_them_together_gives(data):
+    critic, config = TINY["cautious"], TINY["guided-dt"]
+    parts = config.replace(advantage=False, steps=500), critic.replace(steps=500)
+    apart = [dtjax.train(each, data) for each in parts]
+    together = dtjax.train(config.replace(steps=500), data, critic=parts[1])
+    joined = suite.with_critic(*apart)
+    chex.assert_trees_all_equal(*(jax.tree.leaves(policy_of(a)) for a in (together, joined)))
+
+
+@pytest.mark.slow
+@pytest.mark.optimised
+@pytest.mark.parametrize(
+    ("task", "least"), [("late-gamble", 0.95), ("tank", 0.6), ("idle-start", None)]
+)
+def test_small_plants_are_improved_or_left_alone(task, least):
+    plant, seeds = PLANTS[task], range(20)
+    data, small = dtjax.load(plant.log(min(plant.logged_steps, 8000))), {"advantage": False}
+    critic = dtjax.train(dtjax.Critic(width=64, batch_size=64, steps=2000), data)
+    configs = dtjax.DT(**small, steps=500), dtjax.TT(**small, steps=500, width=32, head_width=64)
+    dt, tt = (suite.with_critic(dtjax.train(config, data), critic) for config in configs)
+    policies = {
+        "dt": dt.policy(critic="off"),
+        "tt": tt.policy(critic="off"),
+        "critic": critic.policy(),
+        "dt with the critic": dt.policy(),
+    }
+    logged, best = (plant.returns(rule, seeds).mean() for rule in ("logger", "best"))
+    for name, policy in policies.items():
+        found = dtjax.evaluate(policy, plant, len(seeds)).mean.value
+        assert found >= logged + (least or 0) * (best - logged), name
