@@ -1,4 +1,4 @@
-"""Trains and scores models through the command line, with default settings unless stated.
+"""Trains and scores models that go by returns, as published, through the command line.
 
 python -m experiments.scores [PATTERN ...]
 
@@ -22,18 +22,19 @@ from dtjax.runs.folder import open_run
 from experiments import record
 from experiments.datasets import is_replica, sources
 
+_DT, _TT = "--no-advantage --no-spread --steps", "--no-advantage --steps"
 MODELS = {
-    "bc": "bc",
-    "top-bc": "bc --best 0.1",
-    "dt": "dt",
-    "dt-delayed": "dt --delay-rewards",
-    "dt-critic": "dt --critic",
-    "tt": "tt",
-    "bc-short": "bc --steps 3000",
-    "dt-short": "dt --steps 3000",
-    "tt-short": "tt --steps 3000",
-    "tt-critic": "tt --critic",
-    "tt-goals": "tt --goals",
+    "bc": f"bc {_DT} 25000",
+    "top-bc": f"bc --best 0.1 {_DT} 25000",
+    "dt": f"dt {_DT} 25000",
+    "dt-delayed": f"dt --delay-rewards {_DT} 25000",
+    "dt-critic": f"dt --critic-steps 50000 {_DT} 25000",
+    "tt": f"tt {_TT} 16000",
+    "bc-short": f"bc {_DT} 3000",
+    "dt-short": f"dt {_DT} 3000",
+    "tt-short": f"tt {_TT} 3000",
+    "tt-critic": f"tt --critic-steps 50000 {_TT} 16000",
+    "tt-goals": "tt --goals --steps 16000",
 }
 LOCOMOTION = ("hopper-medium", "walker2d-medium", "halfcheetah-medium", "hopper-medium-expert")
 COMPARED = ("bc", "top-bc", "dt", "tt", "dt-critic")

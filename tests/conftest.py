@@ -51,3 +51,10 @@ def quick_compilation(request):
     jax.config.update(
         "jax_disable_most_optimizations", not request.node.get_closest_marker("optimised")
     )
+
+
+@pytest.fixture(scope="module", autouse=True)
+def released_programs():
+    """Each live program holds memory maps, of which Linux allows a process only so many."""
+    yield
+    jax.clear_caches()

@@ -114,7 +114,8 @@ def python(code, *arguments, **env):
 def flags(config):
     """A config as command-line options."""
     changed = {k: v for k, v in vars(config).items() if v != getattr(type(config)(), k)}
-    return [text for k, v in changed.items() for text in (f"--{k.replace('_', '-')}", str(v))]
+    words = (f"--no-{k}" if v is False else f"--{k} {v}" for k, v in changed.items())
+    return " ".join(words).replace("_", "-").split()
 
 
 class Compilations:

@@ -34,9 +34,9 @@ def _field(path: Path, leaf: np.ndarray, mask_width: int | None) -> Field:
     columns = leaf.reshape(len(leaf), -1).T
     values = tuple(map(_values, columns))
     rest = [column for column, own in zip(columns, values, strict=True) if not own]
-    if any(values) and leaf.dtype.kind == "f" and all((c == c[0].round()).all() for c in rest):
-        pairs = zip(columns, values, strict=True)  # a constant among choices is one too
-        values = tuple(own or (int(column[0]),) for column, own in pairs)
+    if (any(values) or single) and all(map(_is_one_choice, rest)):
+        pairs = zip(columns, values, strict=True)  # unless it is an idle actuator among others
+        values = tuple(own or (int(float(column[0])),) for column, own in pairs)
     if not any(values):
         return Field(path, "box", shape or (1,))
     shape = () if single else shape
@@ -46,6 +46,11 @@ def _field(path: Path, leaf: np.ndarray, mask_width: int | None) -> Field:
         low, high = np.reshape([(min(own[0], 0), own[-1]) for own in values], (-1, 2)).T
         return bounded_field(path, "discrete", shape, low.reshape(shape), high.reshape(shape))
     return Field(path, "listed", shape, values=values)
+
+
+def _is_one_choice(column: np.ndarray) -> bool:
+    first = float(column[0])
+    return first.is_integer() and abs(first) < _FEW_WHOLE and bool(np.all(column == column[0]))
 
 
 def _are_positions(values: tuple[Any, ...]) -> bool:

@@ -1,4 +1,4 @@
-"""Score against training time on hopper-medium: default DT and d3rlpy's DT, each on one core.
+"""Score against training time on hopper-medium: our DT and d3rlpy's, each on one core.
 
 taskset -c 0 python -m experiments.peers.time_to_score [LEARNER ...]
 
@@ -39,6 +39,7 @@ OUR_STEPS = (500, 1000, 1500, 2000, 3000, 4000, 6000)
 RUN_LENGTHS = (1000, 2000)
 PEER_MINUTES = (0.5, 1, 1.5, 2, 3, 4, 5, 6, 8, 10, 12, 14, 17, 20, 23, 26, 30)
 PEER_AT_LEAST_SECONDS = 600  # after which it is stopped if it has reached the score
+OURS = dtjax.DT(advantage=False, spread=False)  # like the peer, it goes by returns
 Row = dict[str, Any]
 
 
@@ -79,7 +80,7 @@ def _run(seed: int, steps: int, marks: tuple[int, ...]) -> list[Row]:
 
     with mock.patch("dtjax.training.api.evaluate", look), contextlib.suppress(InterruptedError):
         options = {"steps": steps, "eval_every": OUR_STEPS[0], "progress": False}
-        dtjax.train(dtjax.DT(), data, seeds=[seed], **options)
+        dtjax.train(OURS, data, seeds=[seed], **options)
     return rows
 
 
@@ -90,7 +91,7 @@ def _dtjax(runs: dict[int, tuple[int, ...]]) -> Row:
         for steps, marks in runs.items():
             by_seed = pool.map(functools.partial(_run, steps=steps, marks=marks), OUR_SEEDS)
             points += map(_point, zip(*by_seed, strict=True))
-    return {"settings": vars(dtjax.DT()), "points": points}
+    return {"settings": vars(OURS), "points": points}
 
 
 @contextlib.contextmanager
@@ -132,7 +133,7 @@ def _d3rlpy() -> Row:
 
 LEARNERS: dict[str, Callable[[], Row]] = {
     "d3rlpy": _d3rlpy,
-    "dtjax, during a default run": lambda: _dtjax({dtjax.DT.steps: OUR_STEPS}),
+    "dtjax, during a full run": lambda: _dtjax({dtjax.DT.full_steps: OUR_STEPS}),
     "dtjax, finished short runs": lambda: _dtjax({n: (n,) for n in RUN_LENGTHS}),
 }
 

@@ -100,6 +100,7 @@ def test_only_logged_and_legal_choices_are_made(geared, name):
         gear, lamp = rng.integers(3), rng.choice([0, 1, 3])
         action = actor.act(seen, mask=[np.arange(3) == gear, np.isin(range(4), (2, lamp))])
         assert (action["gear"], action["lamp"]) == (GEARS[gear], lamp)
+        assert np.isfinite(action["push"]).all()
     with pytest.raises(dtjax.DtjaxError, match="allows no action that the log ever took"):
         actor.act(seen, mask=[1, 1, 1, 0, 0, 1, 0])
     with pytest.raises(dtjax.DtjaxError, match="A mask is 7 flags"):

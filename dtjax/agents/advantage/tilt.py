@@ -46,6 +46,11 @@ def held_near(head: ActionHead, logged: Array, spread: Array, outputs: Array) ->
     return jnp.concatenate([points, jnp.where(prior(head, logged) > FORBIDDEN, logits, FORBIDDEN)])
 
 
+def _largest(values: Array) -> Array:
+    """The gradient of `max` is 0 / 0 where the compiler rounds two copies of its input apart."""
+    return jnp.take_along_axis(values, values.argmax(axis=-1, keepdims=True), axis=-1)[..., 0]
+
+
 def tilted(
     head: ActionHead,
     outputs: Array,
@@ -69,7 +74,7 @@ def tilted(
         if not any(head.choices):
             return worths[..., 0], jnp.zeros((*points.shape[:-1], 0))
         favoured = logits + CHOICE_GAIN * worths
-        best = sum(part.max(axis=-1) for part in head.per_column(favoured))
+        best = sum(map(_largest, head.per_column(favoured)))
         return jnp.asarray(best) / CHOICE_GAIN, favoured
 
     if not head.points:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Int
 
 from dtjax.agents.advantage.moments import Moment
 from dtjax.agents.advantage.tilt import CHOICE_GAIN, supported
@@ -15,9 +15,9 @@ from dtjax.planning.model import Proposal
 from dtjax.planning.sampling import spread_uniforms
 from dtjax.trees import Key, Pytree, Tree, take
 
-# Each step's advantage counts this much less than the one before. Only the first action is
-# executed, and the best of many noisy sums would otherwise be the luckiest.
-_FADING = 0.5
+# The weight of steps that will be planned again before they are executed. An advantage already
+# covers what follows, and at full weight the best of many noisy sums would be the luckiest.
+_LATER = 0.1
 _DECISIVE = 100  # in log-probability
 _STEADY = 0.1  # a spread, or a chance of another choice, below which a logger has one action
 
@@ -25,7 +25,7 @@ _STEADY = 0.1  # a spread, or a chance of another choice, below which a logger h
 class Judged(NamedTuple):
     inner: Tree  # the model's own nodes or branches
     moment: Moment
-    weight: Float[Array, " B"]
+    depth: Int[Array, " B"]
     is_root: Tree = None  # anything but None at the root, so that it is known while tracing
 
 
@@ -36,32 +36,33 @@ class JudgedModel(Pytree):
     guide: Guide
 
     def root(self, nodes: Nodes, moment: Moment) -> Judged:
-        return Judged(nodes, jax.tree.map(lambda leaf: leaf[None], moment), jnp.ones(1), ())
+        return Judged(nodes, jax.tree.map(lambda leaf: leaf[None], moment), jnp.zeros(1, int), ())
 
     def propose(self, nodes: Judged, key: Key, children: int) -> tuple[Proposal, Tree]:
         head, moment = self.model.learner.head, jax.tree.map(lambda x: x[:, None], nodes.moment)
         if nodes.is_root is None:
-            uniforms = spread_uniforms(key, len(head.choices), len(nodes.weight), children)
+            uniforms = spread_uniforms(key, len(head.choices), len(nodes.depth), children)
             acted, prior = self._drawn(nodes.inner, uniforms, None), 0.0
         else:
             acted, prior = self._first(nodes, key, children)
         prior /= 1 if head.points else CHOICE_GAIN
         proposal, profile = acted.proposal, self.model.learner.profile
         gain = self.guide.gain(head, moment, head.encode(proposal.action))
+        weight = jnp.where(nodes.depth < self.model.search.replan_every, 1, _LATER)
         proposal = proposal._replace(
-            advantage=nodes.weight[:, None] * gain + self.guide.tolerance * prior,
+            advantage=weight[:, None] * gain + self.guide.tolerance * prior,
             ending=jnp.where(
                 profile.deadline & (moment.timestep >= profile.longest - 1), 1, proposal.ending
             ),
         )
-        return proposal, Judged((acted.branches, proposal.action), nodes.moment, nodes.weight)
+        return proposal, Judged((acted.branches, proposal.action), nodes.moment, nodes.depth)
 
     def _first(self, nodes: Judged, key: Key, children: int) -> tuple[Acted, Tree]:
         """The actions of which one will be executed, and the log-probability that each counts as.
 
         The first is a plain draw. The last is not drawn, but is what the guide's own policy does.
         """
-        learner, moment, beams = self.model.learner, take(nodes.moment, 0), len(nodes.weight)
+        learner, moment, beams = self.model.learner, take(nodes.moment, 0), len(nodes.depth)
         head = learner.head.within(None if nodes.inner.mask is None else nodes.inner.mask[0])
         # All beams are one here, so they share out the draws.
         uniforms = spread_uniforms(key, len(head.choices), 1, beams * children)
@@ -108,4 +109,4 @@ class JudgedModel(Pytree):
         inner, actions = branches.inner
         nodes = self.model.advance(inner, parent, child, key)
         moment = take(branches.moment, parent).after(actions[parent, child]).then(nodes.state)
-        return Judged(nodes, moment, _FADING * branches.weight)
+        return Judged(nodes, moment, branches.depth + 1)

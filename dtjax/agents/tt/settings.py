@@ -4,10 +4,14 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
+from dtjax.agents.advantage.settings import ADVANTAGE
 from dtjax.agents.critic.settings import CRITIC, Guided, GuidedOptions
-from dtjax.algorithm import deferred
+from dtjax.algorithm import Acting, deferred
 from dtjax.errors import DtjaxError
 from dtjax.settings import PYTHON_ONLY, TUNABLE, Architecture, Count, Positive, Rate, Search
+
+_SHORT = 3  # the horizon with advantages
+_NEED_DEPTH = ("horizon", "score", "imitate", "replan_every")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -79,6 +83,13 @@ class TT(Architecture, Guided):
     def follows_advantage(self) -> bool:
         """A goal model imitates."""
         return self.advantage and not self.goals
+
+    def acting(self, helpers: Mapping[str, Any], given: Mapping[str, Any]) -> Acting:
+        """Advantages cover the far future, so only the caller's own aims need a long plan."""
+        found = super().acting(helpers, given)
+        if ADVANTAGE not in found.helpers or any(given.get(name) for name in _NEED_DEPTH):
+            return found
+        return found._replace(options=found.options.replace(horizon=_SHORT))
 
     def default_options(self, helpers: Mapping[str, Any]) -> TTOptions:
         """For the token-level network, the published search.
