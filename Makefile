@@ -13,7 +13,9 @@ test: .venv/dev
 test-slow: .venv/dev
 	$(PYTEST) -m slow
 
-test-all: test test-slow
+# One run, so that both tiers share their compiled programs.
+test-all: .venv/dev
+	$(PYTEST)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

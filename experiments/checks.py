@@ -129,7 +129,7 @@ def actor() -> Row:
     for name, model, search in [
         ("DT", "dt", {}),
         ("TT, beam 32, horizon 5", "tt", {"beam_width": 32, "horizon": 5}),
-        ("TT, beam 16, horizon 15", "tt", {}),
+        ("TT, beam 16, horizon 15", "tt", {"horizon": 15}),
     ]:
         acting = dtjax.Actor(trained("hopper-medium", model).policy(**search)).warm_up()
         compiled = []

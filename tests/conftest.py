@@ -20,7 +20,7 @@ def compilation_cache(tmp_path_factory):
     folder = str((shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared) / "compiled")
     for name, value in {
         "jax_compilation_cache_dir": folder,
-        "jax_persistent_cache_min_compile_time_secs": 0.1,
+        "jax_persistent_cache_min_compile_time_secs": 0,
     }.items():
         os.environ[name.upper()] = str(value)
         jax.config.update(name, value)

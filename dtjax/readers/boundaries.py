@@ -52,7 +52,8 @@ def find_boundaries(marks: Mapping[str, np.ndarray], steps: int) -> Boundaries:
     else:
         raise DtjaxError(
             "nothing marks where episodes end; add terminals and timeouts or an episode id, "
-            "or name one, as in --columns episode=NAME."
+            "or name one, as in --columns episode=NAME. For one unbroken run, add timeouts "
+            "that are all false."
         )
     if "env" in marks:
         last |= _changes(marks["env"])

@@ -30,7 +30,9 @@ class AtRandom(Behaviour):
 
     can_mask = True
 
-    def act(self, state: Tree, observation: Tree, reward: Array, key: Key, mask: Tree = None) -> Tree:
+    def act(
+        self, state: Tree, observation: Tree, reward: Array, key: Key, mask: Tree = None
+    ) -> Tree:
         space = self.action_space
         own = np.equal(space.choices, 0)
         low, high = np.hstack([[field.low, field.high] for field in space.fields])[:, own]

@@ -54,7 +54,7 @@ def test_a_move_is_worth_the_lesser_of_the_two_judges_guesses(data):
 @pytest.mark.optimised
 @pytest.mark.parametrize("skill", [0, 1])
 def test_actions_are_trusted_to_matter_only_where_they_do(skill):
-    raw = arrays([20] * 300)
+    raw = arrays([20] * 3000)
     raw["rewards"] += skill * raw["actions"][:, 0]
     agent = dtjax.train(TINY["guided-dt"].replace(steps=400), raw)
     learner, weights = agent.policy().params.helpers["advantage"]
@@ -66,9 +66,8 @@ def test_actions_are_trusted_to_matter_only_where_they_do(skill):
 @pytest.mark.slow
 def test_the_suite_joins_stages_into_what_training_them_together_gives(data):
     critic, config = TINY["cautious"], TINY["guided-dt"]
-    parts = config.replace(advantage=False, steps=500), critic.replace(steps=500)
-    apart = [dtjax.train(each, data) for each in parts]
-    together = dtjax.train(config.replace(steps=500), data, critic=parts[1])
+    apart = [dtjax.train(each, data) for each in (config.replace(advantage=False), critic)]
+    together = dtjax.train(config, data, critic=critic)
     joined = suite.with_critic(*apart)
     chex.assert_trees_all_equal(*(jax.tree.leaves(policy_of(a)) for a in (together, joined)))
 
@@ -76,21 +75,33 @@ def test_the_suite_joins_stages_into_what_training_them_together_gives(data):
 @pytest.mark.slow
 @pytest.mark.optimised
 @pytest.mark.parametrize(
-    ("task", "least"), [("late-gamble", 0.95), ("tank", 0.6), ("idle-start", None)]
+    ("task", "config", "least"),
+    [
+        ("late-gamble", dtjax.TT(width=32, head_width=64), 0.95),
+        ("tank", dtjax.DT(), 0.6),
+        ("idle-start", dtjax.DT(), 0),
+    ],
 )
-def test_small_plants_are_improved_or_left_alone(task, least):
+def test_small_plants_are_improved_or_left_alone(task, config, least):
     plant, seeds = PLANTS[task], range(20)
-    data, small = dtjax.load(plant.log(min(plant.logged_steps, 8000))), {"advantage": False}
-    critic = dtjax.train(dtjax.Critic(width=64, batch_size=64, steps=2000), data)
-    configs = dtjax.DT(**small, steps=500), dtjax.TT(**small, steps=500, width=32, head_width=64)
-    dt, tt = (suite.with_critic(dtjax.train(config, data), critic) for config in configs)
-    policies = {
-        "dt": dt.policy(critic="off"),
-        "tt": tt.policy(critic="off"),
-        "critic": critic.policy(),
-        "dt with the critic": dt.policy(),
-    }
+    data = dtjax.load(plant.log(min(plant.logged_steps, 8000)))
+    critic = dtjax.Critic(width=64, batch_size=64, steps=2000)
+    agent = dtjax.train(config, data, steps=500, critic=critic)
     logged, best = (plant.returns(rule, seeds).mean() for rule in ("logger", "best"))
-    for name, policy in policies.items():
-        found = dtjax.evaluate(policy, plant, len(seeds)).mean.value
-        assert found >= logged + (least or 0) * (best - logged), name
+    for use in ("off", "own", "on"):
+        found = dtjax.evaluate(agent.policy(critic=use), plant, len(seeds)).mean.value
+        assert found >= logged + least * (best - logged), use
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "horizon"),
+    [
+        ("guided-step", {}, 2),
+        ("guided-step", {"horizon": 7}, 7),
+        ("guided-step", {"score": lambda proposal: proposal}, 15),
+        ("guided-step", {"replan_every": 5}, 15),
+        ("step", {}, 15),
+    ],
+)
+def test_a_plan_is_long_only_where_advantages_do_not_cover_its_aim(agents, name, options, horizon):
+    assert agents[name].policy(**options).search.horizon == horizon

@@ -131,5 +131,5 @@ def test_dt_learns_from_pixels_alone():
 @pytest.mark.optimised
 def test_default_dt_keeps_up_with_a_log_of_one_expert(reference):
     data = dtjax.load(reference / "stable-baselines/expert_pendulum.npz", env="Pendulum-v1")
-    result = dtjax.evaluate(dtjax.train(dtjax.DT(), data, steps=5000).policy(), data.task)
+    result = dtjax.evaluate(dtjax.train(dtjax.DT(), data).policy(), data.task)
     assert result.mean.high > 1.05 * data.returns.mean()

@@ -54,7 +54,9 @@ class Guide(NamedTuple):
 
         def verdicts(points: Array) -> Array:
             judges = self._judges
-            return jnp.stack([part * own.table(weights, moment, points) for part, (own, weights) in judges])
+            return jnp.stack(
+                [part * own.table(weights, moment, points) for part, (own, weights) in judges]
+            )
 
         found = verdicts(points)
         if len(found) > 1 and points.shape[-1]:

@@ -10,7 +10,7 @@ from dtjax.algorithm import Acting, deferred
 from dtjax.errors import DtjaxError
 from dtjax.settings import PYTHON_ONLY, TUNABLE, Architecture, Count, Positive, Rate, Search
 
-_SHORT = 3  # the horizon with advantages
+_SHORT = 2  # the horizon with advantages
 _NEED_DEPTH = ("horizon", "score", "imitate", "replan_every")
 
 
