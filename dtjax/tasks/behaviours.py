@@ -36,7 +36,7 @@ class AtRandom(Behaviour):
         space = self.action_space
         own = np.equal(space.choices, 0)
         low, high = np.hstack([[field.low, field.high] for field in space.fields])[:, own]
-        head = ActionHead(space.choices, low, high, np.ones(sum(space.choices), bool)).within(mask)
+        head = ActionHead(space.choices, low, high, jnp.ones(sum(space.choices), bool)).within(mask)
         draws = jax.random.uniform(key, (head.size,), minval=-1, maxval=1)
         return space.unflatten(head.likeliest(draws)), (), ()
 

@@ -126,7 +126,7 @@ def test_an_export_takes_masks_and_overrides_and_gives_words(geared, tmp_path):
         )
     np.testing.assert_allclose(*(actor.distribution.probabilities for actor in actors), atol=1e-4)
     assert actors[1].outside == []
-    with pytest.raises(dtjax.DtjaxError, match="'fly'.*drive, park, reverse"):
+    with pytest.raises(dtjax.DtjaxError, match=r"'fly'.*drive, park, reverse"):
         actors[1].act(seen, taken=given["taken"] | {"gear": "fly"})
 
 

@@ -34,6 +34,8 @@ from dtjax.trees import Key, Tree, take
 _TWINS = ("first", "second")
 _STRETCH = 256  # consecutive rows that go to one twin
 _ADVANTAGE_UNIT = 0.2  # of the values' deviation
+# A logger that always knows its last action learns to repeat it, and not how to begin.
+_FORGETTING = 0.25
 _MEASURED = ("agreement", "scatter", "size", "noise")
 _MEASURING_RATE = 0.005
 _MOST_EVIDENCE = 50_000  # rows: about as many as that running mean spans
@@ -44,6 +46,7 @@ class Half(NamedTuple):
     """Rows of one twin's half of the log."""
 
     seen: Float[Array, "B F"]
+    glimpsed: Float[Array, "B F"]  # the same, but some rows have lost their past
     action: Float[Array, "B size"]
     mask: Bool[Array, "B K"] | None
     draws: Float[Array, "B size"]  # for another action that the logger might have taken
@@ -114,7 +117,7 @@ class AdvantageLearner(MomentLearner):
         place_key, draw_key = jax.random.split(key)
         place = jax.random.randint(place_key, (size,), 0, max(count // 2, 1))
         first = place + place // stretch * stretch
-        draws = jax.random.uniform(draw_key, (2, size, self.head.size))
+        draws = jax.random.uniform(draw_key, (2, size, 1 + self.head.size))
         return tuple(
             self._half(data.steps, data.allowed[(first + twin * stretch) % count], draws[twin])
             for twin in range(2)
@@ -184,11 +187,13 @@ class AdvantageLearner(MomentLearner):
                 for n in config.backups
             ]
         ahead = jax.tree.map(lambda *each: jnp.stack(each, axis=1), *backups)
+        moment = Moment.at(steps, rows)
         return Half(
-            self.seen(Moment.at(steps, rows)),
+            self.seen(moment),
+            self.seen(moment, forgets=draws[:, 0] < _FORGETTING),
             self.head.encode(steps.action[rows]),
             take(steps.mask, rows),
-            draws,
+            draws[:, 1:],
             ahead.earned,
             ahead.weight,
             self.seen(Moment.at(steps, ahead.row)),
@@ -210,7 +215,7 @@ class AdvantageLearner(MomentLearner):
         baseline, usual = jnp.unstack(self._apply(own, "value", half.seen), axis=-1)
         surprise = half.usable * (target.mean(axis=1) - baseline) / _ADVANTAGE_UNIT
         predicted = advantage(own, half.action)
-        outputs, spread = self.logger(params.trained, half.seen)
+        outputs, spread = self.logger(params.trained, half.glimpsed)
         losses = {
             "value_loss": surprise**2
             + expectile_loss(fixed(predicted) - usual, self.config.expectile),
@@ -218,7 +223,9 @@ class AdvantageLearner(MomentLearner):
             "logger_loss": head.misfit(outputs, half.action)
             + head.spread_loss(outputs, spread, half.action),
         }
-        instead = fixed(head.encode(head.sample(outputs, spread, half.draws)))
+        instead = head.encode(
+            head.sample(*fixed(self.logger(params.trained, half.seen)), half.draws)
+        )
         ours = fixed(predicted) - advantage(fixed(own), instead)
         theirs = advantage(other, half.action) - advantage(other, instead)
         measured = {

@@ -34,12 +34,16 @@ class Guide(NamedTuple):
             return None
         return Guide(helpers[ADVANTAGE], helpers.get(CRITIC))
 
+    def is_outside(self, moment: Moment) -> Array:
+        """Of the logged range, in a column that is not constant."""
+        scaling = self.advantage.learner.scaling
+        beyond = (moment.vector < scaling.low) | (moment.vector > scaling.high)
+        return jnp.any(beyond & (scaling.high > scaling.low), axis=-1)
+
     def trust(self, moment: Moment) -> Array:
         """It is 0 outside the logged range, where only the logger's habits can lead back."""
         learner, weights = self.advantage
-        low, high = learner.scaling.low, learner.scaling.high
-        outside = ((moment.vector < low) | (moment.vector > high)) & (high > low)
-        return jnp.where(outside.any(axis=-1), 0, learner.trust(weights))
+        return jnp.where(self.is_outside(moment), 0, learner.trust(weights))
 
     @property
     def tolerance(self) -> Array:

@@ -10,7 +10,7 @@ from dtjax.agents.advantage.moments import Moment
 from dtjax.agents.advantage.tilt import CHOICE_GAIN, supported
 from dtjax.agents.critic.guide import Guide
 from dtjax.agents.tt.model import Acted, Nodes, TTModel
-from dtjax.nn.heads import FORBIDDEN
+from dtjax.nn.heads import FORBIDDEN, ActionHead
 from dtjax.planning.model import Proposal
 from dtjax.planning.sampling import spread_uniforms
 from dtjax.trees import Key, Pytree, Tree, take
@@ -27,6 +27,19 @@ class Judged(NamedTuple):
     moment: Moment
     depth: Int[Array, " B"]
     is_root: Tree = None  # anything but None at the root, so that it is known while tracing
+
+
+def _as_logged(head: ActionHead, mean: Array, spread: Array, drawn: Array) -> tuple[Array, Array]:
+    """Whether the logger's usual action will do, and which of the draws stands in if not.
+
+    The mean of two ways may be neither, and the likeliest choice may be to wait.
+    """
+    (points, chances), draws = head.split(mean), head.split(drawn)[0]
+    if not head.points:
+        return jnp.all(jnp.minimum(chances, 1 - chances) < _STEADY), jnp.int32(0)
+    above = jnp.mean(draws > points, axis=0)
+    two_ways = (spread > _STEADY) & (jnp.minimum(above, 1 - above) > 2 * _STEADY)
+    return ~two_ways.any(), jnp.abs(draws - points).sum(axis=-1).argmin()
 
 
 class JudgedModel(Pytree):
@@ -76,16 +89,17 @@ class JudgedModel(Pytree):
             nodes.inner, uniforms, learner.bins[learner.action_slots].encode(action)
         )
         proposal = acted.proposal._replace(action=acted.proposal.action.at[-1, -1].set(action))
-        # With no evidence to go by, do as the logger did: its one action, or else a draw, as the
-        # mean of two ways may be neither and its likeliest action may be to wait.
+        # With no evidence to go by, do as the logger did.
         doubt = _DECISIVE * (self.guide.trust(moment) == 0)
-        chances = head.split(head.expected(logged))[1]
-        steady = jnp.all(spread < _STEADY) & jnp.all(jnp.minimum(chances, 1 - chances) < _STEADY)
+        drawn = head.encode(proposal.action).reshape(beams * children, -1)[:-1]
+        steady, stand_in = _as_logged(head, head.expected(logged), spread, drawn)
+        steady |= self.guide.is_outside(moment)
         likeliest = proposal.log_prob.max()
         own = jnp.where(
             steady | (hint is not None), likeliest, proposal.log_prob[-1, -1] - _DECISIVE
         )
-        prior = proposal.log_prob.at[-1, -1].set(own + doubt * steady).at[0, 0].add(doubt * ~steady)
+        prior = proposal.log_prob.at[-1, -1].set(own + doubt * steady)
+        prior = prior.at[jnp.divmod(stand_in, children)].add(doubt * ~steady)
         return acted._replace(proposal=proposal), prior
 
     def _drawn(self, nodes: Nodes, uniforms: Array, last: Tree) -> Acted:
