@@ -34,11 +34,10 @@ from dtjax.trees import Key, Tree, take
 _TWINS = ("first", "second")
 _STRETCH = 256  # consecutive rows that go to one twin
 _ADVANTAGE_UNIT = 0.2  # of the values' deviation
-# A logger that always knows its last action learns to repeat it, and not how to begin.
-_FORGETTING = 0.25
-_MEASURED = ("agreement", "scatter", "size", "noise")
+_MEASURED = ("agreement", "scatter", "size", "noise", "recall")
 _MEASURING_RATE = 0.005
 _MOST_EVIDENCE = 50_000  # rows: about as many as that running mean spans
+_CLEARLY = 1.2  # a ratio of losses
 _DOUBTFUL, _SURE = 3, 6  # standard errors
 
 
@@ -46,7 +45,6 @@ class Half(NamedTuple):
     """Rows of one twin's half of the log."""
 
     seen: Float[Array, "B F"]
-    glimpsed: Float[Array, "B F"]  # the same, but some rows have lost their past
     action: Float[Array, "B size"]
     mask: Bool[Array, "B K"] | None
     draws: Float[Array, "B size"]  # for another action that the logger might have taken
@@ -91,7 +89,7 @@ class AdvantageLearner(MomentLearner):
 
     def init(self, key: Key, data: Split) -> Params:
         half = self.sample(key, data, 1)[0]
-        keys = iter(jax.random.split(key, 6))
+        keys = iter(jax.random.split(key, 7))
 
         def weights(name: str, *inputs: Array) -> Tree:
             return self._network(name).init(next(keys), jnp.concatenate(inputs, -1))["params"]
@@ -106,9 +104,8 @@ class AdvantageLearner(MomentLearner):
         }
         measured = dict.fromkeys(_MEASURED, jnp.zeros(()))
         names = ("logger", "spread") if self.head.points else ("logger",)
-        trained = (
-            twins | {name: weights(name, half.seen) for name in names} | {"measured": measured}
-        )
+        trained = twins | {name: weights(name, half.seen) for name in names}
+        trained |= {"reflex": weights("reflex", self.without_past(half.seen)), "measured": measured}
         return Params(trained, {twin: twins[twin]["value"] for twin in _TWINS})
 
     def sample(self, key: Key, data: Split, size: int) -> tuple[Half, ...]:
@@ -117,7 +114,7 @@ class AdvantageLearner(MomentLearner):
         place_key, draw_key = jax.random.split(key)
         place = jax.random.randint(place_key, (size,), 0, max(count // 2, 1))
         first = place + place // stretch * stretch
-        draws = jax.random.uniform(draw_key, (2, size, 1 + self.head.size))
+        draws = jax.random.uniform(draw_key, (2, size, self.head.size))
         return tuple(
             self._half(data.steps, data.allowed[(first + twin * stretch) % count], draws[twin])
             for twin in range(2)
@@ -142,8 +139,11 @@ class AdvantageLearner(MomentLearner):
         return self.profile.deadline or self.profile.paid_at_end
 
     def logger(self, weights: Tree, seen: Array) -> tuple[Array, Array]:
-        """Its outputs and its spread, as the action head takes them."""
-        outputs = self._apply(weights, "logger", seen)
+        """Its outputs and its spread, as the action head takes them.
+
+        It recalls the last step only if that fits clearly better, as it also learns to repeat it.
+        """
+        outputs = jnp.where(weights["measured"]["recall"] > 0, *self._loggers(weights, seen))
         if not self.head.points:
             return outputs, outputs[..., :0]
         return outputs, self.head.spread(self._apply(weights, "spread", seen))
@@ -176,6 +176,11 @@ class AdvantageLearner(MomentLearner):
     def _unit(self) -> Array:
         return _ADVANTAGE_UNIT * self.statistics["value_deviation"]
 
+    def _loggers(self, weights: Tree, seen: Array) -> tuple[Array, Array]:
+        """With the last step, and without."""
+        reflex = self._apply(weights, "reflex", self.without_past(seen))
+        return self._apply(weights, "logger", seen), reflex
+
     def _half(self, steps: Steps, rows: Array, draws: Array) -> Half:
         config = self.config
         if self.profile.paid_at_end:
@@ -187,13 +192,11 @@ class AdvantageLearner(MomentLearner):
                 for n in config.backups
             ]
         ahead = jax.tree.map(lambda *each: jnp.stack(each, axis=1), *backups)
-        moment = Moment.at(steps, rows)
         return Half(
-            self.seen(moment),
-            self.seen(moment, forgets=draws[:, 0] < _FORGETTING),
+            self.seen(Moment.at(steps, rows)),
             self.head.encode(steps.action[rows]),
             take(steps.mask, rows),
-            draws[:, 1:],
+            draws,
             ahead.earned,
             ahead.weight,
             self.seen(Moment.at(steps, ahead.row)),
@@ -215,20 +218,21 @@ class AdvantageLearner(MomentLearner):
         baseline, usual = jnp.unstack(self._apply(own, "value", half.seen), axis=-1)
         surprise = half.usable * (target.mean(axis=1) - baseline) / _ADVANTAGE_UNIT
         predicted = advantage(own, half.action)
-        outputs, spread = self.logger(params.trained, half.glimpsed)
+        outputs, spread = self.logger(params.trained, half.seen)
+        recalling, reflex = (
+            head.misfit(each, half.action) for each in self._loggers(params.trained, half.seen)
+        )
         losses = {
             "value_loss": surprise**2
             + expectile_loss(fixed(predicted) - usual, self.config.expectile),
             "advantage_loss": half.usable * (fixed(surprise) - predicted) ** 2,
-            "logger_loss": head.misfit(outputs, half.action)
-            + head.spread_loss(outputs, spread, half.action),
+            "logger_loss": recalling + reflex + head.spread_loss(outputs, spread, half.action),
         }
-        instead = head.encode(
-            head.sample(*fixed(self.logger(params.trained, half.seen)), half.draws)
-        )
+        instead = fixed(head.encode(head.sample(outputs, spread, half.draws)))
         ours = fixed(predicted) - advantage(fixed(own), instead)
         theirs = advantage(other, half.action) - advantage(other, instead)
         measured = {
+            "recall": reflex - _CLEARLY * recalling,
             "agreement": surprise * theirs,
             "scatter": (surprise * theirs) ** 2,
             "size": (ours + theirs) ** 2 / 8,
@@ -249,6 +253,7 @@ class AdvantageLearner(MomentLearner):
             "value": (width, 2),
             "advantage": (width, sum(head.choices) or 1),
             "logger": (width // 2, head.size),
+            "reflex": (width, head.size),
             "spread": (width // 4, head.points),
         }[name]
         return MLP((max(hidden, 1),) * 2, outputs)

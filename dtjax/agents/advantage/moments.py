@@ -70,7 +70,7 @@ class MomentLearner(BaseLearner):
             return jnp.concatenate([state, _clock(timestep, self.profile.longest)], axis=-1)
         return state
 
-    def seen(self, moment: Moment, forgets: Tree = False) -> Float[Array, "... F"]:
+    def seen(self, moment: Moment) -> Float[Array, "... F"]:
         """With the last change and action, lest what the state hides be credited to actions."""
         scaling = self.scaling
         unit = jnp.maximum(self.statistics["change"], _LEAST_CHANGE * scaling.deviation)
@@ -79,8 +79,11 @@ class MomentLearner(BaseLearner):
         past = jnp.concatenate(
             [jnp.clip(change, -5, 5), self.head.encode(moment.earlier_action)], -1
         )
-        past = jnp.where(((moment.timestep <= 0) | forgets)[..., None], 0, past)
+        past = jnp.where(moment.timestep[..., None] > 0, past, 0)
         return jnp.concatenate([self.present(moment.vector, moment.timestep), past], axis=-1)
+
+    def without_past(self, seen: Float[Array, "... F"]) -> Array:
+        return seen[..., : -self.profile.observation_space.columns - self.head.size]
 
 
 class Backup(NamedTuple):
