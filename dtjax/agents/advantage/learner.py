@@ -34,10 +34,10 @@ from dtjax.trees import Key, Tree, take
 _TWINS = ("first", "second")
 _STRETCH = 256  # consecutive rows that go to one twin
 _ADVANTAGE_UNIT = 0.2  # of the values' deviation
-_MEASURED = ("agreement", "scatter", "size", "noise", "recall")
+_MEASURED = ("agreement", "scatter", "size", "noise", "recalling", "reflex")
 _MEASURING_RATE = 0.005
 _MOST_EVIDENCE = 50_000  # rows: about as many as that running mean spans
-_CLEARLY = 1.2  # a ratio of losses
+_CLEAR_GAIN = 0.002  # in the logger's loss, unless half of that loss is less
 _DOUBTFUL, _SURE = 3, 6  # standard errors
 
 
@@ -143,7 +143,9 @@ class AdvantageLearner(MomentLearner):
 
         It recalls the last step only if that fits clearly better, as it also learns to repeat it.
         """
-        outputs = jnp.where(weights["measured"]["recall"] > 0, *self._loggers(weights, seen))
+        recalling, reflex = (weights["measured"][name] for name in ("recalling", "reflex"))
+        recalls = reflex - recalling > jnp.minimum(recalling / 2, _CLEAR_GAIN)
+        outputs = jnp.where(recalls, *self._loggers(weights, seen))
         if not self.head.points:
             return outputs, outputs[..., :0]
         return outputs, self.head.spread(self._apply(weights, "spread", seen))
@@ -232,7 +234,8 @@ class AdvantageLearner(MomentLearner):
         ours = fixed(predicted) - advantage(fixed(own), instead)
         theirs = advantage(other, half.action) - advantage(other, instead)
         measured = {
-            "recall": reflex - _CLEARLY * recalling,
+            "recalling": recalling,
+            "reflex": reflex,
             "agreement": surprise * theirs,
             "scatter": (surprise * theirs) ** 2,
             "size": (ours + theirs) ** 2 / 8,
