@@ -29,6 +29,12 @@ class Judged(NamedTuple):
     is_root: Tree = None  # anything but None at the root, so that it is known while tracing
 
 
+def _ending_in(candidates: Array, last: Array) -> Array:
+    """[B, C, ...], with its last entries replaced."""
+    flat = candidates.reshape(-1, *candidates.shape[2:])
+    return flat.at[len(flat) - len(last) :].set(last).reshape(candidates.shape)
+
+
 def _as_logged(head: ActionHead, mean: Array, spread: Array, drawn: Array) -> tuple[Array, Array]:
     """Whether the logger's usual action will do, and which of the draws stands in if not.
 
@@ -73,37 +79,36 @@ class JudgedModel(Pytree):
     def _first(self, nodes: Judged, key: Key, children: int) -> tuple[Acted, Tree]:
         """The actions of which one will be executed, and the log-probability that each counts as.
 
-        The first is a plain draw. The last is not drawn, but is what the guide's own policy does.
+        The first is a plain draw. The last are not drawn, but are what the critic's own policy and
+        the logger would do.
         """
         learner, moment, beams = self.model.learner, take(nodes.moment, 0), len(nodes.depth)
         head = learner.head.within(None if nodes.inner.mask is None else nodes.inner.mask[0])
         # All beams are one here, so they share out the draws.
-        uniforms = spread_uniforms(key, len(head.choices), 1, beams * children)
-        uniforms = uniforms.reshape(-1, beams, children)
+        count = beams * children
+        uniforms = spread_uniforms(key, len(head.choices), 1, count).reshape(-1, beams, children)
         logged, spread = self.guide.logger(moment)
         hint = self.guide.hint(head, moment)
-        action = head.likeliest(logged if hint is None else hint)
-        if beams * children == 1:
-            return self._drawn(nodes.inner, uniforms, ()), 0.0
-        acted = self._drawn(
-            nodes.inner, uniforms, learner.bins[learner.action_slots].encode(action)
-        )
-        proposal = acted.proposal._replace(action=acted.proposal.action.at[-1, -1].set(action))
-        # With no evidence to go by, do as the logger did.
-        doubt = _DECISIVE * (self.guide.trust(moment) == 0)
-        drawn = head.encode(proposal.action).reshape(beams * children, -1)[:-1]
+        offered = head.likeliest(jnp.stack([logged] if hint is None else [hint, logged]))
+        offered = offered[: count - 1]
+        tokens = learner.bins[learner.action_slots].encode(offered)
+        acted = self._drawn(nodes.inner, uniforms, tokens.T)
+        if count == 1:
+            return acted, 0.0
+        proposal = acted.proposal._replace(action=_ending_in(acted.proposal.action, offered))
+
+        drawn = head.encode(proposal.action).reshape(count, -1)[: -len(offered)]
         steady, stand_in = _as_logged(head, head.expected(logged), spread, drawn)
         steady |= self.guide.is_outside(moment)
-        likeliest = proposal.log_prob.max()
-        own = jnp.where(
-            steady | (hint is not None), likeliest, proposal.log_prob[-1, -1] - _DECISIVE
-        )
-        prior = proposal.log_prob.at[-1, -1].set(own + doubt * steady)
-        prior = prior.at[jnp.divmod(stand_in, children)].add(doubt * ~steady)
+        likeliest = jnp.full(len(offered), proposal.log_prob.max())
+        prior = _ending_in(proposal.log_prob, likeliest).at[-1, -1].add(-_DECISIVE * ~steady)
+        # With no evidence to go by, do as the logger did.
+        fallback = jnp.divmod(jnp.where(steady, count - 1, stand_in), children)
+        prior = prior.at[fallback].add(_DECISIVE * (self.guide.trust(moment) == 0))
         return acted._replace(proposal=proposal), prior
 
-    def _drawn(self, nodes: Nodes, uniforms: Array, last: Tree) -> Acted:
-        """At the root, `last` holds the last candidate's tokens, or is () if there is none."""
+    def _drawn(self, nodes: Nodes, uniforms: Array, last: Int[Array, "A n"] | None) -> Acted:
+        """At the root, `last` holds the tokens of the last candidates."""
 
         def choose(logits: Array, given: Tree) -> Array:
             uniform, legal, discrete, last = given
@@ -112,8 +117,7 @@ class JudgedModel(Pytree):
             shaped = jnp.where(supported(logits), logits / (1 + 3 * discrete), FORBIDDEN)
             if last is None:
                 return self.model.draw(shaped, uniform)
-            token = self.model.draw(shaped.at[0, 0].set(logits[0, 0]), uniform)
-            return token if isinstance(last, tuple) else token.at[-1, -1].set(last)
+            return _ending_in(self.model.draw(shaped.at[0, 0].set(logits[0, 0]), uniform), last)
 
         discrete = jnp.array(self.model.learner.head.choices) > 0
         given = uniforms, self.model.legal(nodes), discrete, last
