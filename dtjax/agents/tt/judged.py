@@ -18,7 +18,7 @@ from dtjax.trees import Key, Pytree, Tree, take
 # The weight of steps that will be planned again before they are executed. An advantage already
 # covers what follows, and at full weight the best of many noisy sums would be the luckiest.
 _LATER = 0.1
-_DECISIVE = 100  # in log-probability
+_DECISIVE, _HEAD_START = 100, 1.5  # in log-probability
 _STEADY = 0.1  # a spread, or a chance of another choice, below which a logger has one action
 
 
@@ -101,6 +101,8 @@ class JudgedModel(Pytree):
         steady, stand_in = _as_logged(head, head.expected(logged), spread, drawn)
         steady |= self.guide.is_outside(moment)
         likeliest = jnp.full(len(offered), proposal.log_prob.max())
+        if hint is not None and head.points:  # a critic's errors favour some draw or other
+            likeliest += _HEAD_START
         prior = _ending_in(proposal.log_prob, likeliest).at[-1, -1].add(-_DECISIVE * ~steady)
         # With no evidence to go by, do as the logger did.
         fallback = jnp.divmod(jnp.where(steady, count - 1, stand_in), children)
