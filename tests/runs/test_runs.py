@@ -72,13 +72,13 @@ def test_a_second_writer_is_refused(run, data):
         dtjax.resume(run, data)
 
 
-@pytest.mark.parametrize("name", ["dt", "tt", "token", "export"])
-def test_what_format_1_stored_still_acts_the_same(name, data):
-    path = STORED / name
-    actor = (
-        dtjax.Actor.load(path) if name == "export" else dtjax.Actor(policy_of(dtjax.restore(path)))
-    )
-    expected = json.loads((STORED / "actions.json").read_text())[name]
+@pytest.mark.parametrize(
+    "path", [p for p in sorted(FIXTURES.glob("format-*/*")) if p.is_dir()], ids=lambda p: p.name
+)
+def test_what_was_stored_still_acts_the_same(path, data):
+    is_export = path.name == "export"
+    actor = dtjax.Actor.load(path) if is_export else dtjax.Actor(policy_of(dtjax.restore(path)))
+    expected = json.loads(path.with_name("actions.json").read_text())[path.name]
     np.testing.assert_allclose(play(actor, data, 6), expected, atol=1e-4)
 
 
@@ -89,12 +89,6 @@ def test_what_was_stored_still_trains_on(name, data, tmp_path):
     moved = jax.tree.map(lambda a, b: np.abs(a - b).max(), before.weights, after.weights)
     assert 0 < max(jax.tree.leaves(moved)) < 3 * before.config.learning_rate
     assert dtjax.restore(run).step == 4
-
-
-def test_what_format_2_stored_still_acts_the_same(data):
-    actor = dtjax.Actor(dtjax.restore(FIXTURES / "format-2/dt").policy())
-    expected = json.loads((FIXTURES / "format-2/actions.json").read_text())["dt"]
-    np.testing.assert_allclose(play(actor, data, 6), expected, atol=1e-4)
 
 
 def test_format_1_keeps_training_on_all_of_a_small_set(tmp_path):
