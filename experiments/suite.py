@@ -48,7 +48,7 @@ STEADY = {
 }
 IMPROVABLE = {name: Case() for name in PLANTS if name not in STEADY}
 BENCHMARKS = {
-    "hopper-medium": Case(_IMPROVING[:4] + _IMPROVING[5:6], 20),
+    "hopper-medium": Case(_IMPROVING[:6], 20),
     "hopper-medium-delayed": Case(("dt",), 50),
     "hopper-medium-expert-delayed": Case(("dt",), 20),
     "key-door": Case(("dt",), 200),
