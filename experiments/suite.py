@@ -13,7 +13,6 @@ import sys
 from typing import Any, NamedTuple
 
 import dtjax
-from dtjax.agents.advantage.settings import ADVANTAGE
 from dtjax.agents.critic.settings import CRITIC
 from dtjax.algorithm import MAIN
 from dtjax.runtime import compiler
@@ -71,17 +70,20 @@ def with_critic(agent: dtjax.Agent, critic: dtjax.Agent) -> dtjax.Agent:
     """What `train(..., critic=True)` gives, as a transformer's own training ignores its helpers."""
 
     def joined(stages: dict[str, Any], last: Any) -> dict[str, Any]:
-        return {ADVANTAGE: stages[ADVANTAGE], CRITIC: stages[MAIN], MAIN: last}
+        return {CRITIC if name == MAIN else name: each for name, each in stages.items()} | {
+            MAIN: last
+        }
 
     learner = dataclasses.replace(agent.learner, config=agent.config.replace(advantage=True))
     run = dataclasses.replace(agent.run, learners=joined(critic.run.learners, learner))
     return dtjax.Agent(run, joined(critic.checkpoints, agent.checkpoints[MAIN]))
 
 
-def trained(task: str, config: dtjax.Algorithm, seed: int) -> dtjax.Agent:
-    out = record.WORK / "suite" / f"{task}-{type(config).__name__.lower()}-{seed}"
+def trained(task: str, config: dtjax.Algorithm, seed: int, **stages: bool) -> dtjax.Agent:
+    name = "-".join([task, type(config).__name__.lower(), *stages, str(seed)])
+    out = record.WORK / "suite" / name
     if not out.exists():
-        dtjax.train(config, log(task), seeds=[seed], progress=False).save(out)
+        dtjax.train(config, log(task), seeds=[seed], progress=False, **stages).save(out)
     return dtjax.restore(out)
 
 
@@ -90,8 +92,10 @@ def policy(task: str, method: str, seed: int) -> Any:
     kind, options = METHODS[method]
     if kind in (dtjax.BC, dtjax.Critic) or "critic" not in CASES[task].methods:
         return trained(task, kind(), seed).policy()
-    parts = (trained(task, config, seed) for config in (kind(advantage=False), dtjax.Critic()))
-    return with_critic(*parts).policy(**options)
+    critic = trained(task, dtjax.Critic(), seed)
+    if kind is dtjax.DT and critic.config.cloning:  # such a critic enters DT's loss
+        return trained(task, kind(), seed, critic=True).policy(**options)
+    return with_critic(trained(task, kind(advantage=False), seed), critic).policy(**options)
 
 
 def _episodes(task: str) -> int:

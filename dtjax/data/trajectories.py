@@ -125,6 +125,7 @@ class Profile:
     deadline: bool = False  # the task itself ends at step `longest`, so the time left matters
     continuing: bool = False  # a process that never ends, logged in a few stretches
     paid_at_end: bool = False  # so a state need not show what has been earned
+    seeks_goal: bool = False  # a few episodes arrive and are paid; the rest are cut off unpaid
 
     @staticmethod
     def of(data: Trajectories) -> "Profile":
@@ -133,6 +134,8 @@ class Profile:
         ends = data.terminated[full]
         # A tie between the two longest of many episodes is chance, and no time limit.
         limited = full.sum() >= max(2, data.episodes / 20)
+        paid_at_end = bool(data.episodes > 1 and not data.rewards[~data.is_last()].any())
+        arrivals = paid_at_end and np.array_equal(data.returns > 0, data.terminated)
         return Profile(
             data.observation_space,
             data.action_space,
@@ -140,7 +143,8 @@ class Profile:
             data.rewards_delayed,
             deadline=bool(longest == 1 or (limited and ends.all())),
             continuing=bool(data.terminated.sum() <= 1 and not limited),
-            paid_at_end=bool(data.episodes > 1 and not data.rewards[~data.is_last()].any()),
+            paid_at_end=paid_at_end,
+            seeks_goal=bool(arrivals and 0 < data.terminated.mean() < 0.5),
         )
 
     def check_fits(self, data: Trajectories, owner: str) -> None:

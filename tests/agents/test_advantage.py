@@ -9,6 +9,7 @@ import pytest
 import dtjax
 from dtjax.agents.advantage import tilt
 from dtjax.agents.advantage.moments import Moment
+from dtjax.data.trajectories import Profile
 from dtjax.nn import ActionHead
 from experiments import suite
 from experiments.plants import PLANTS
@@ -91,6 +92,17 @@ def test_small_plants_are_improved_or_left_alone(task, config, least):
     for use in ("off", "own", "on"):
         found = dtjax.evaluate(agent.policy(critic=use), plant, len(seeds)).mean.value
         assert found >= logged + least * (best - logged), use
+
+
+@pytest.mark.parametrize(("arrivals", "fixed"), [(2, True), (0, False), (10, False)])
+def test_only_a_rarely_reached_goal_gets_the_critic_with_a_fixed_pull(arrivals, fixed):
+    last = np.arange(50) % 5 == 4
+    paid = last & (np.arange(50) < 5 * arrivals)
+    ends = {"rewards": 1.0 * paid, "terminals": paid, "timeouts": last & ~paid}
+    profile = Profile.of(dtjax.load(arrays([5] * 10) | ends))
+    alone = dtjax.Critic().stages(None, profile, 50)["agent"]
+    helper = dtjax.TT().stages(dtjax.TT.stage_options(critic=True), profile, 50)["critic"]
+    assert alone == helper and bool(alone.cloning) == fixed
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,10 @@
 """The critic's settings, and those that it adds to an agent that it guides."""
 
 import dataclasses
+import math
 import pkgutil
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from dtjax.agents.advantage.settings import ADVANTAGE, Advantage
 from dtjax.algorithm import Acting, Algorithm, Options, deferred
@@ -52,6 +53,19 @@ class Critic(Algorithm):
 
     def helpers(self, options: Any, profile: Any) -> dict[str, Algorithm]:
         return {} if self.cloning else {ADVANTAGE: Advantage()}
+
+    def suited(self, profile: Any) -> Self:
+        """Far from a goal all values are tiny, and a cautious policy would carry none back."""
+        return self.replace(cloning=self.cloning or _FIXED_PULL) if profile.seeks_goal else self
+
+    def sized(self, rows: int, most: float = math.inf) -> Self:
+        """With a fixed pull, the updates are needed to carry values far, whatever the log's size."""
+        if self.cloning:
+            return self.replace(steps=self.steps or min(self.full_steps, most))
+        return super().sized(rows, most)
+
+    def stages(self, options: Any, profile: Any, rows: int) -> dict[str, Algorithm]:
+        return Algorithm.stages(self.suited(profile), options, profile, rows)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -114,6 +128,7 @@ class Guided(Algorithm):
             critic = Critic(cloning=None if self.advantage else _FIXED_PULL)
         if options.critic_steps is not None:
             critic = critic.replace(steps=options.critic_steps)
+        critic = critic.suited(profile)
         return helpers | critic.helpers(None, profile) | {CRITIC: critic}
 
     def acting(self, helpers: Mapping[str, Algorithm], given: Mapping[str, Any]) -> Acting:

@@ -87,7 +87,9 @@ class TT(Architecture, Guided):
     def acting(self, helpers: Mapping[str, Any], given: Mapping[str, Any]) -> Acting:
         """Advantages cover the far future, so only the caller's own aims need a long plan."""
         found = super().acting(helpers, given)
-        if ADVANTAGE not in found.helpers or any(given.get(name) for name in _NEED_DEPTH):
+        has_fixed_pull = CRITIC in found.helpers and helpers[CRITIC].cloning
+        judged = ADVANTAGE in found.helpers and not has_fixed_pull
+        if not judged or any(given.get(name) for name in _NEED_DEPTH):
             return found
         return found._replace(options=found.options.replace(horizon=_SHORT))
 
