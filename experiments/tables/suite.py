@@ -71,6 +71,6 @@ def benchmarks() -> Rows:
 def depth() -> Rows:
     methods = "tt", "tt-shallow", "tt-critic", "tt-critic-shallow"
     yield ["Gain or score", "Seeds", "TT", "At horizon 1", "With the critic", "At horizon 1"]
-    yield from _rows(IMPROVABLE, methods, _gain)
-    searched = (task for task, case in BENCHMARKS.items() if set(case.methods) & set(methods[1::2]))
-    yield from _rows(searched, methods, _score)
+    for tasks, cell in [(IMPROVABLE, _gain), (BENCHMARKS, _score)]:
+        compared = [task for task in tasks if any(_recorded(task, m) for m in methods[1::2])]
+        yield from _rows(compared, methods, cell)

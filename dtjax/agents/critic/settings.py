@@ -59,7 +59,7 @@ class Critic(Algorithm):
         return self.replace(cloning=self.cloning or _FIXED_PULL) if profile.seeks_goal else self
 
     def sized(self, rows: int, most: float = math.inf) -> Self:
-        """With a fixed pull, the updates are needed to carry values far, whatever the log's size."""
+        """A fixed pull needs all its updates to carry values far, whatever the log's size."""
         if self.cloning:
             return self.replace(steps=self.steps or min(self.full_steps, most))
         return super().sized(rows, most)
