@@ -55,7 +55,7 @@ class Critic(Algorithm):
         return {} if self.cloning else {ADVANTAGE: Advantage()}
 
     def suited(self, profile: Any) -> Self:
-        """Far from a goal all values are tiny, and a cautious policy would carry none back."""
+        """Far from a goal all values are tiny, and a cautious policy hardly leaves the logger."""
         return self.replace(cloning=self.cloning or _FIXED_PULL) if profile.seeks_goal else self
 
     def sized(self, rows: int, most: float = math.inf) -> Self:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from dtjax.agents.advantage.settings import ADVANTAGE
 from dtjax.agents.critic.settings import CRITIC, Guided, GuidedOptions
-from dtjax.algorithm import Acting, deferred
+from dtjax.algorithm import MAIN, Acting, deferred
 from dtjax.errors import DtjaxError
 from dtjax.settings import PYTHON_ONLY, TUNABLE, Architecture, Count, Positive, Rate, Search
 
@@ -88,7 +88,7 @@ class TT(Architecture, Guided):
         """Advantages cover the far future, so only the caller's own aims need a long plan."""
         found = super().acting(helpers, given)
         has_fixed_pull = CRITIC in found.helpers and helpers[CRITIC].cloning
-        judged = ADVANTAGE in found.helpers and not has_fixed_pull
+        judged = found.stage == MAIN and ADVANTAGE in found.helpers and not has_fixed_pull
         if not judged or any(given.get(name) for name in _NEED_DEPTH):
             return found
         return found._replace(options=found.options.replace(horizon=_SHORT))
