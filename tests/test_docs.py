@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import tyro
 
+from dtjax import algorithm
 from dtjax.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -37,6 +38,7 @@ def test_commands_parse(command, monkeypatch):
 @pytest.mark.parametrize("name", [name for name, blocks in EXAMPLES.items() if blocks])
 def test_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(algorithm, "_defined", dict(algorithm._defined))  # examples define agents
     if name == "README.md":  # its example follows on from its commands
         for command in commands(ROOT / name):
             shorter = {"collect": "--steps 4000", "train": "--steps 20", "eval": "--episodes 2"}

@@ -52,7 +52,7 @@ def test_a_new_process_names_the_missing_agent_and_restores_once_it_is_imported(
 @pytest.fixture
 def forgotten(monkeypatch):
     """As in a process that has not imported the agent."""
-    kept = {key: kind for key, kind in algorithm._defined.items() if key[0] != "awr"}
+    kept = {key: kind for key, kind in algorithm._defined.items() if key[1] != "AWR"}
     monkeypatch.setattr(algorithm, "_defined", kept)
     monkeypatch.delitem(sys.modules, "awr")
     monkeypatch.setattr(sys, "path", list(sys.path))
