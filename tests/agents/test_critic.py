@@ -35,7 +35,7 @@ def test_a_critic_with_a_fixed_pull_learns_q_and_leads_dt_beyond_the_logged_mean
 
 @pytest.mark.slow
 @pytest.mark.optimised
-def test_tt_with_the_critic_stitches_short_walks_and_imitation_does_not():
+def test_tt_by_returns_stitches_short_walks_only_with_the_critic():
     data = dtjax.collect("maze")
     config = dtjax.TT(
         steps=800, width=32, head_width=64, bins=50, layers=1, context=5, learning_rate=1e-2
@@ -43,9 +43,9 @@ def test_tt_with_the_critic_stitches_short_walks_and_imitation_does_not():
     critic = dtjax.Critic(
         width=128, steps=10_000, batch_size=64, learning_rate=3e-3, target_rate=0.05, discount=0.97
     )
-    agent = dtjax.train(config, data, critic=critic)
+    agent = dtjax.train(config.replace(advantage=False), data, critic=critic)
     search = {"beam_width": 8, "horizon": 3}
     guided, plain = (
-        dtjax.evaluate(agent.policy(imitate=use, **search), data.task, 20) for use in (False, True)
+        dtjax.evaluate(agent.policy(critic=use, **search), data.task, 20) for use in (True, False)
     )
     assert guided.mean.value >= 0.9 and plain.mean.value <= 0.3
