@@ -1,7 +1,6 @@
 """Actions as logs really hold them: ids, words, mixed columns and masks."""
 
 import numpy as np
-import pandas
 import pytest
 
 import dtjax
@@ -52,6 +51,7 @@ def test_columns_of_both_kinds_lie_side_by_side():
 
 
 def test_a_table_may_hold_words_in_any_case_beside_numbers_and_masks(tmp_path):
+    pandas = pytest.importorskip("pandas")
     words, flags = cycle(["left", "none", "Right", " LEFT", "right"]), np.ones((STEPS, 3), int)
     flags[1::5, 0] = 0
     table = {"episode": np.arange(STEPS) // 8, "obs": np.sin(np.arange(STEPS)), "reward": 1.0}
