@@ -47,6 +47,13 @@ def _mass_up_to(weight: Any) -> Any:
     return jnp.take_along_axis(jnp.cumsum(ordered, axis=-1), place(ordered, weight) - 1, axis=-1)
 
 
+def _sums_from_end(added: Any, carried: Any) -> Any:
+    def step(later: Any, row: Any) -> Any:
+        return (row[0] + row[1] * later,) * 2
+
+    return jax.lax.scan(step, jnp.float32(0), (added, carried), reverse=True)[1]
+
+
 PLAIN_KERNELS: dict[str, Callable[..., Any]] = {
     "matmul": jnp.matmul,
     "feed_forward": lambda x, first, activation, second: second(activation(first(x))),
@@ -60,6 +67,8 @@ PLAIN_KERNELS: dict[str, Callable[..., Any]] = {
     "rank": lambda weight: jnp.argsort(jnp.argsort(weight, descending=True)),
     "accumulate": jnp.add,
     "over_seeds": lambda function, *stacked: jax.vmap(function)(*stacked),
+    "scan_slots": jax.lax.scan,
+    "sums_from_end": _sums_from_end,
     "await_briefly": lambda array: None,
 }
 

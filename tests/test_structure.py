@@ -69,7 +69,7 @@ def test_only_runtime_asks_what_hardware_it_is_on():
     assert {package(m) for m, text in SOURCES.items() if '"xla_' in text} == {"runtime"}
     mathematics = [m for m in SOURCES if package(m) in ("nn", "planning") or "learner" in m]
     used = {other for m in mathematics for other in imports(m) if package(other) == "runtime"}
-    assert used == {"runtime.kernels"}
+    assert used == {"runtime.kernels", "runtime.numerics"}
 
 
 def test_nothing_outside_agents_knows_a_particular_agent():

@@ -13,6 +13,7 @@ from dtjax.data.spaces import Flat, Space
 from dtjax.data.trajectories import Profile, Trajectories
 from dtjax.data.windows import Split, Steps, as_steps
 from dtjax.nn.heads import ActionHead
+from dtjax.runtime.numerics import exactly
 from dtjax.trees import Key, Pytree, Tree, static
 
 
@@ -151,6 +152,7 @@ class BasePolicy(Pytree):
             jnp.clip(action, self.scaling.action_low - span, self.scaling.action_high + span),
         )
 
+    @exactly
     def act(
         self, memory: Tree, observation: Tree, reward: Array, key: Key, mask: Tree = None
     ) -> tuple[Array, Tree, Tree]:

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from dtjax.data.trajectories import Trajectories
+from dtjax.runtime import kernels
 
 
 @jax.jit
@@ -13,14 +14,8 @@ def returns_to_go(
     rewards: Float[ArrayLike, " N"], ends: Bool[ArrayLike, " N"], discount: float = 1.0
 ) -> Float[Array, " N"]:
     """The discounted sum of rewards from each step, inclusive, to its episode's end."""
-
-    def step(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        reward, end = row
-        total = reward + jnp.where(end, 0.0, discount * later)
-        return total, total
-
-    rows = jnp.asarray(rewards, jnp.float32), jnp.asarray(ends, bool)
-    return jax.lax.scan(step, jnp.float32(0), rows, reverse=True)[1]
+    carried = jnp.where(jnp.asarray(ends, bool), 0, jnp.float32(discount))
+    return kernels.sums_from_end(jnp.asarray(rewards, jnp.float32), carried)
 
 
 def values_after(data: Trajectories, discount: float) -> np.ndarray:

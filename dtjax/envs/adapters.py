@@ -19,6 +19,7 @@ from dtjax.base import Environment, Transition
 from dtjax.data.trajectories import Task
 from dtjax.envs.grids import BUILT_IN
 from dtjax.errors import DtjaxError
+from dtjax.runtime.numerics import seeded
 from dtjax.trees import Key, Tree
 
 
@@ -43,7 +44,7 @@ class Snapshot:
             state, observation = env.reset(key)
             return observation, env.step(state, action, key)
 
-        key, action = jax.eval_shape(jax.random.key, 0), copy.deepcopy(space).sample()
+        key, action = jax.eval_shape(seeded, 0), copy.deepcopy(space).sample()
         traced = jax.jit(one_step).trace(key, action)
         digest = hashlib.sha256(traced.lower().as_text().encode())
         bounds: Any = (getattr(space, bound, ()) for bound in ("low", "high"))
@@ -92,7 +93,7 @@ def take_step(env: Environment, state: Tree, action: Array, key: Key) -> tuple[T
 
 def environment_key(seed: Array, step: Array | int) -> Key:
     """The randomness of a reset (step 0) or a step. It is apart from the policy's."""
-    return jax.random.fold_in(jax.random.fold_in(jax.random.key(1), seed), step)
+    return jax.random.fold_in(jax.random.fold_in(seeded(1), seed), step)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -12,6 +12,7 @@ from jaxtyping import Array
 
 from dtjax.base import Transition
 from dtjax.errors import require
+from dtjax.runtime import hosts
 from dtjax.trees import Key, Tree
 
 with contextlib.redirect_stdout(sys.stderr):  # its import prints
@@ -35,8 +36,10 @@ class Locomotion:
         self._gym = wrapped.unwrapped
         self._falls = hasattr(self._gym, "_healthy_z_range")  # HalfCheetah cannot
         self._paid_on_falling = env_id.startswith("dtjax/")
-        self._model = mjx.put_model(self._gym.model, impl="jax")
-        self._blank = mjx.make_data(self._gym.model, impl="jax")
+        # Held on the host, as a program for several hosts cannot close over one's device.
+        there = hosts.own_device()
+        self._model = jax.device_get(mjx.put_model(self._gym.model, there, impl="jax"))
+        self._blank = jax.device_get(mjx.make_data(self._gym.model, there, impl="jax"))
 
     def reset(self, key: Key) -> tuple[Tree, Tree]:
         gym, keys = self._gym, jax.random.split(key)
@@ -48,13 +51,15 @@ class Locomotion:
         return state, self._observe(state)
 
     def step(self, state: Physics, action: Array, key: Key) -> tuple[Tree, Transition]:
+        model, blank = jax.tree.map(jnp.asarray, (self._model, self._blank))
+
         def substep(_: Array, now: Physics) -> Physics:
-            data = self._blank.replace(
+            data = blank.replace(
                 qpos=now.position, qvel=now.velocity, qacc_warmstart=now.warm_start, ctrl=action
             )
             # By default, GPUs and TPUs round the inputs of products, which upsets the solver.
             with jax.default_matmul_precision("highest"):
-                data = mjx.step(self._model, data)
+                data = mjx.step(model, data)
             return Physics(data.qpos, data.qvel, data.qacc_warmstart)
 
         gym = self._gym

@@ -15,6 +15,7 @@ from dtjax.evaluation.exported import read_export
 from dtjax.evaluation.step import Inputs, blank, decide, decide_many, episode_seeds
 from dtjax.folders import PathLike
 from dtjax.runtime import compiler, kernels
+from dtjax.runtime.numerics import exactly
 from dtjax.runtime.team import ROWS, Team
 
 
@@ -48,7 +49,7 @@ class Actor:
             each = (
                 (lambda *rows: jax.lax.map(lambda row: amend(*row), rows)) if self._batch else amend
             )
-            self._amend = compiler.jit(self.team.share(each, ROWS, ROWS), "once")
+            self._amend = compiler.jit(self.team.share(exactly(each), ROWS, ROWS), "once")
         scaling = jax.device_get(getattr(policy, "scaling", None))
         self._range = scaling and given.Range(self._space, scaling.low, scaling.high)
         self._logged = scaling and scaling.logged

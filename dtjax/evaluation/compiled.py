@@ -17,7 +17,7 @@ from dtjax.envs.compatibility import into_space
 from dtjax.evaluation.step import Inputs, Outcomes, blank, decide_many
 from dtjax.runtime import compiler, hardware
 from dtjax.runtime.team import COPIED, ROWS, Team, over_rows
-from dtjax.trees import Key, Tree
+from dtjax.trees import Key, Tree, take
 
 
 class _Slots(NamedTuple):
@@ -30,6 +30,10 @@ class _Slots(NamedTuple):
     memory: Tree
     reward: Array
     earned: Array
+
+
+def _slots(policy: Policy, seeds: Tree, batch_size: int | None) -> int:
+    return hardware.side_by_side(policy.working_bytes, min(batch_size or len(seeds), len(seeds)))
 
 
 def rollout(
@@ -45,7 +49,7 @@ def rollout(
     """
     limit = min(env.max_steps, max_steps or env.max_steps)
     seeds = jnp.asarray(seeds, jnp.uint32)
-    count, width = len(seeds), hardware.side_by_side(policy.working_bytes)
+    count, width = len(seeds), _slots(policy, seeds, batch_size)
     live = min(batch_size or width, width)
 
     def keys(seed: Array, step: Array) -> Key:
@@ -73,16 +77,16 @@ def rollout(
             outcomes,
             Outcomes(earned, step, terminated),
         )
-        episode = jnp.where(done, begun + jnp.cumsum(done) - 1, slots.episode)
+        episode = jnp.where(done, begun + jnp.cumsum(done, dtype=jnp.int32) - 1, slots.episode)
         step, world, observation, earned = jax.tree.map(
             lambda new, old: jax.vmap(jnp.where)(done, new, old),
-            (0 * step, *begin(episode), jnp.zeros(width)),
+            (0 * step, *begin(episode), jnp.zeros_like(earned)),
             (step, world, observation, earned),
         )
         slots = _Slots(episode, step, world, observation, memory, reward, earned)
-        return slots, begun + done.sum(), outcomes
+        return slots, begun + done.sum(dtype=jnp.int32), outcomes
 
-    first = jnp.where(jnp.arange(width) < live, jnp.arange(width), count)
+    first = jnp.where(jnp.arange(width) < live, jnp.arange(width), count).astype(jnp.int32)
     memory, inputs = blank(policy, (width,))
     world, observation = begin(first)
     slots = _Slots(first, inputs.step, world, observation, memory, inputs.reward, inputs.reward)
@@ -108,8 +112,10 @@ class Program:
             def run(policy: Policy, _: Array) -> Outcomes:
                 return rollout(policy, self.env, seeds, self.batch_size, self.max_steps)
 
+            each = take(policies, 0)
+            run_all = over_rows(run, each.working_bytes * _slots(each, seeds, self.batch_size))
             # The index gives a policy without weights something to be mapped over.
-            return jax.tree.map(jnp.transpose, over_rows(run)(policies, jnp.arange(self.policies)))
+            return jax.tree.map(jnp.transpose, run_all(policies, jnp.arange(self.policies)))
 
         return self.team.share(share, (COPIED, ROWS), ROWS)(policies, seeds)
 

@@ -24,6 +24,7 @@ from dtjax.runtime.team import Team
 
 _CAP_FACTOR, _LOWEST_CAP = 5, 1000
 _CAP_WITHOUT_LOG = 10_000
+_MOST_SLOTS = 32  # of a worker, which steps their environments one after another
 
 
 @dataclasses.dataclass
@@ -62,8 +63,8 @@ class Hosted:
         self._cap, self._cap_told = self._step_cap(first), self.max_steps is not None
         is_plain = not isinstance(first, Policy)
         working = first.working_bytes if isinstance(first, Policy) else 1
-        self._width = 1 if is_plain else hardware.side_by_side(working)
         most = 1 if is_plain else min(self.batch_size or math.prod(shape), math.prod(shape))
+        self._width = 1 if is_plain else hardware.side_by_side(working, min(most, _MOST_SLOTS))
 
         def team_for(episodes: int) -> Team:
             return Team.for_python(math.ceil(episodes / max(self._width // 4, 1)), working)

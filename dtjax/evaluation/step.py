@@ -11,6 +11,7 @@ from jaxtyping import Array
 from dtjax.base import Policy
 from dtjax.errors import DtjaxError
 from dtjax.runtime import hardware
+from dtjax.runtime.numerics import exactly, seeded
 from dtjax.trees import Tree
 
 
@@ -28,11 +29,12 @@ def takes_masks(policy: Any) -> bool:
     return any(policy.action_space.choices) and getattr(policy, "can_mask", False)
 
 
+@exactly
 def decide(policy: Policy, state: Tree, inputs: Inputs) -> tuple[Array, Tree, Tree]:
     """One decision of one episode. Its randomness depends only on the seed and the step."""
     first = inputs.step == 0
     state = jax.tree.map(lambda new, old: jnp.where(first, new, old), policy.init(), state)
-    key = jax.random.fold_in(jax.random.fold_in(jax.random.key(0), inputs.seed), inputs.step)
+    key = jax.random.fold_in(jax.random.fold_in(seeded(0), inputs.seed), inputs.step)
     observation = policy.observation_space.assemble(inputs.observation)
     masked = {} if inputs.mask is None else {"mask": inputs.mask}
     return policy.act(state, observation, jnp.where(first, 0, inputs.reward), key, **masked)
@@ -47,6 +49,7 @@ def decide_many(policy: Policy, states: Tree, inputs: Inputs) -> tuple[Array, Tr
     return jax.lax.map(lambda row: one(*row), (states, inputs), batch_size=min(count, together))
 
 
+@exactly
 def blank(policy: Policy, batch: tuple[int, ...]) -> tuple[Tree, Inputs]:
     """States and inputs of episodes that have not begun."""
     shapes = jax.eval_shape(policy.init)

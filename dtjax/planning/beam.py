@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from dtjax.planning.model import PlanningModel, Proposal, SamplingModel
 from dtjax.planning.scores import Score, expected_return
+from dtjax.runtime.numerics import exactly
 from dtjax.settings import Search
 from dtjax.trees import Key, Tree, take
 
@@ -31,6 +32,7 @@ class _Beams(NamedTuple):
     child: Int[Array, " B"]
 
 
+@exactly
 def beam_search(
     model: PlanningModel, root: Tree, key: Key, search: Search, score: Score = expected_return
 ) -> Plan:

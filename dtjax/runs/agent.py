@@ -19,6 +19,7 @@ from dtjax.folders import PathLike
 from dtjax.runs.checkpoints import Checkpoint
 from dtjax.runs.description import Run
 from dtjax.runs.folder import Row, RunFolder, damaged, open_run
+from dtjax.runtime.numerics import seeded
 from dtjax.trees import Tree, take
 
 
@@ -136,5 +137,5 @@ def latest_checked(folder: RunFolder, stage: str) -> Checkpoint | None:
 def _weight_shapes(learner: Learner, seeds: int) -> Tree:
     data = noise(learner.profile.observation_space, learner.profile.action_space, 1, 2)
     split: Any = learner.steps(data), np.arange(data.steps)
-    params = jax.eval_shape(type(learner).init, learner, jax.random.key(0), Split(*split))
+    params = jax.eval_shape(type(learner).init, learner, seeded(0), Split(*split))
     return jax.tree.map(lambda leaf: (seeds, *leaf.shape), params.trained)

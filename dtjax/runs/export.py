@@ -16,6 +16,7 @@ from dtjax.evaluation.exported import FORMAT
 from dtjax.evaluation.step import takes_masks
 from dtjax.folders import PathLike, as_path, check_unused, new_folder
 from dtjax.runtime import compiler
+from dtjax.runtime.numerics import GENERATOR, exactly
 from dtjax.runtime.team import meanwhile
 from dtjax.trees import Tree
 
@@ -23,6 +24,7 @@ PLATFORMS = ("cpu", "cuda", "tpu")
 _CHECKED_STEPS, _TOLERANCE = 24, 1e-4
 
 
+@exactly
 def export(policy: Policy, out: PathLike) -> float:
     """Writes the folder `out`. Returns its largest difference from the live policy's actions."""
     check_unused(as_path(out))
@@ -33,7 +35,7 @@ def export(policy: Policy, out: PathLike) -> float:
         return jax.tree.leaves(policy.init())
 
     def act(state: list[Tree], observation: Tree, reward: Tree, key: Tree, *mask: Tree) -> Tree:
-        key = jax.random.wrap_key_data(key)
+        key = jax.random.wrap_key_data(key, impl=GENERATOR)
         action, after, info = policy.act(
             jax.tree.unflatten(structure, state), observation, reward, key, *mask
         )

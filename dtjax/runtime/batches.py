@@ -14,6 +14,7 @@ from dtjax.trees import Tree, take
 
 _CPU_PART = 1 << 16  # activations per layer; more spill out of a core's cache
 _CPU_SHARE = 1 << 14  # fewer are not worth a core, which repeats the optimiser's work
+_BYTES = 8192  # of an accelerator's memory per activation: six times what the largest preset needs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,10 +26,10 @@ class Sharing:
     parts: int = 1  # of each share
 
     @staticmethod
-    def of(rows: int, row_size: int) -> "Sharing":
+    def of(rows: int, row_size: int, seeds: int = 1) -> "Sharing":
         team = Team.of(rows * row_size // _CPU_SHARE, rows=rows, all_hosts=True)
         shares = largest_divisor(rows, team.size)
-        budget = _CPU_PART if hardware.on_cpu() else hardware.device_memory() // 1024
+        budget = _CPU_PART if hardware.on_cpu() else hardware.device_memory() // _BYTES // seeds
         parts = rows // shares // largest_divisor(rows // shares, budget // row_size)
         return Sharing(team, shares, parts)
 

@@ -36,6 +36,7 @@ _PATIENCE = {
     for limit in ("warn_stuck", "terminate_timeout")
 }
 _CACHE_BYTES = 1 << 30
+ACCELERATOR_OPTIONS: dict[str, dict[str, Any]] = {"large": {}, "small": {}, "brief": {}, "once": {}}
 
 
 @functools.cache
@@ -49,8 +50,13 @@ def _understood(option: str, value: Any) -> bool:
 
 def options(kind: Kind, cores_meet: bool = False) -> dict[str, Any]:
     """`cores_meet`: several cores run the program, and wait for each other's results."""
-    wanted = CPU_OPTIONS[kind] | (CPU_OPTIONS["shared"] | _PATIENCE if cores_meet else {})
-    return dict(item for item in wanted.items() if hardware.on_cpu() and _understood(*item))
+    wanted = (CPU_OPTIONS if hardware.on_cpu() else ACCELERATOR_OPTIONS)[kind]
+    wanted = wanted | (CPU_OPTIONS["shared"] | _PATIENCE if cores_meet else {})
+    return dict(item for item in wanted.items() if _understood(*item))
+
+
+def differ(kind: Kind, other: Kind) -> bool:
+    return options(kind) != options(other)
 
 
 def jit(

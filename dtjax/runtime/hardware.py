@@ -1,6 +1,7 @@
 """What the machine has, and how much work of a given size suits it."""
 
 import functools
+import math
 import os
 import platform
 import re
@@ -12,7 +13,10 @@ import jax
 import jax.numpy as jnp
 import psutil
 
+from dtjax.runtime import container
+
 _CACHE_BYTES = 2 << 20  # of a core
+_MOST_EPISODES = 4096  # at once on an accelerator; more make it no faster
 
 
 def on_cpu() -> bool:
@@ -20,7 +24,8 @@ def on_cpu() -> bool:
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(own, container.cores()))
 
 
 @functools.cache
@@ -41,12 +46,8 @@ def device_name() -> str:
     return f"{name}{vectors}, {cores()} cores"
 
 
-def to_host(tree: Any) -> Any:
-    return jax.device_put(tree, jax.local_devices(backend="cpu")[0])
-
-
 def host_memory() -> int:
-    return int(psutil.virtual_memory().total)
+    return int(min(psutil.virtual_memory().total, container.memory()))
 
 
 def device_memory() -> int:
@@ -68,24 +69,28 @@ def prefers_compiled_physics() -> bool:
     return not on_cpu()
 
 
-def side_by_side(working_bytes: int) -> int:
+def side_by_side(working_bytes: int, wanted: int = _MOST_EPISODES) -> int:
     """How many episodes to decide on at once: what fits a CPU's cache or an accelerator's memory.
 
-    This never depends on the number of episodes, so neither does any episode's rounding.
+    On a CPU this never depends on the number `wanted`, so neither does any episode's rounding.
     """
     if not on_cpu():
-        return max(1, min(device_memory() // 8 // working_bytes, 256))
+        return max(1, min(device_memory() // 8 // working_bytes, wanted, _MOST_EPISODES))
     # Rows left over from a product's last whole tile are rounded differently from the others.
     whole_tiles = 32 if "avx512f" in _cpu_description() else 24
     fits = _CACHE_BYTES // working_bytes
     return whole_tiles if fits >= 12 else max(1, fits)
 
 
+def _product(left: Any, right: Any) -> Any:
+    return jnp.matmul(left, right, precision="highest")
+
+
 @functools.cache
 def matrix_gflops() -> float:
     """The best of several large float32 products."""
     side = 1024 if on_cpu() else 8192
-    matrix, multiply, seconds = jnp.ones((side, side)), jax.jit(jnp.matmul), []
+    matrix, multiply, seconds = jnp.ones((side, side), jnp.float32), jax.jit(_product), []
     for _ in range(20):
         start = time.perf_counter()
         multiply(matrix, matrix).block_until_ready()

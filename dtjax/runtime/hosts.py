@@ -15,6 +15,13 @@ def join(coordinator: str, processes: int | None, process_id: int | None) -> Non
         raise DtjaxError(
             "--coordinator also needs --processes, and a --process-id below it."
         ) from error
+    # Only process 0 would write to it, and a GPU that finds its program there leaves the others
+    # waiting to tune theirs together.
+    jax.config.update("jax_enable_compilation_cache", False)
+
+
+def own_device() -> Tree:
+    return jax.local_devices()[0]
 
 
 def index() -> int:

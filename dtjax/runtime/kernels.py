@@ -20,6 +20,7 @@ from dtjax.trees import Tree, take
 
 _ONE_THREAD = 1 << 20  # multiplications; Eigen shares a larger product among its threads
 _POLL_SECONDS = 5e-4
+_UNROLLED = 32  # slots; more take too long to compile
 
 
 def matmul(x: Array, kernel: Array) -> Array:
@@ -144,6 +145,35 @@ def over_seeds(function: Callable[..., Tree], *stacked: Tree) -> Tree:
     if len(jax.tree.leaves(stacked)[0]) > 1:
         return jax.vmap(function)(*stacked)
     return jax.tree.map(lambda leaf: leaf[None], function(*take(stacked, 0)))
+
+
+def scan_slots(step: Callable[[Tree, Tree], Tree], carry: Tree, slots: Tree) -> Tree:
+    """`scan`. An accelerator runs it unrolled, which saves the launches that index each slot."""
+    return jax.lax.scan(step, carry, slots, unroll=1 if hardware.on_cpu() else _UNROLLED)
+
+
+def sums_from_end(added: Float[Array, " N"], carried: Float[Array, " N"]) -> Float[Array, " N"]:
+    """`total[n] = added[n] + carried[n] * total[n + 1]`, for returns-to-go.
+
+    An accelerator would launch kernels for every row, so it scans in parallel: each pass doubles
+    the span of rows that a total covers.
+    """
+
+    def joined(added: Array, carried: Array, later: Array) -> Array:
+        return added + jnp.where(carried == 0, 0, carried * later)
+
+    def step(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        return (joined(*row, later),) * 2
+
+    def double(power: Array, spans: tuple[Array, Array]) -> tuple[Array, Array]:
+        later = (
+            x.at[jnp.arange(len(x)) + (1 << power)].get(mode="fill", fill_value=0) for x in spans
+        )
+        return joined(*spans, next(later)), spans[1] * next(later)
+
+    if hardware.on_cpu() or not len(added):
+        return jax.lax.scan(step, jnp.float32(0), (added, carried), reverse=True)[1]
+    return jax.lax.fori_loop(0, len(added).bit_length(), double, (added, carried))[0]
 
 
 def await_briefly(array: Any) -> None:

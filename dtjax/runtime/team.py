@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from dtjax.errors import DtjaxError
 from dtjax.runtime import hardware
 from dtjax.trees import Tree
 
@@ -44,6 +45,16 @@ def _cores_as_devices(count: int) -> tuple[Any, ...]:
         client: Any = make_cpu_client(num_devices=count)
         return tuple(client.devices())
     return ()
+
+
+def to_host(tree: Tree) -> Tree:
+    """JAX_PLATFORMS may leave JAX itself without a CPU."""
+    try:
+        return jax.device_put(tree, jax.local_devices(backend="cpu")[0])
+    except RuntimeError as error:
+        if own := _cores_as_devices(1):
+            return jax.device_put(tree, own[0])
+        raise DtjaxError("Streaming needs JAX's CPU backend; add cpu to JAX_PLATFORMS.") from error
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,8 +161,19 @@ def has_spare_core() -> bool:
     return hardware.cores() > 1
 
 
-def over_rows(function: Callable[..., Tree]) -> Callable[..., Tree]:
-    """`vmap`, but a loop on a CPU, whose vector code would round the last rows differently."""
-    if not hardware.on_cpu():
-        return jax.vmap(function)
-    return lambda *columns: jax.lax.map(lambda row: function(*row), columns)
+def over_rows(function: Callable[..., Tree], working_bytes: int = 1) -> Callable[..., Tree]:
+    """`vmap`, over as many rows at a time as fit in memory.
+
+    On a CPU it is a loop, as vector code would round the last rows differently.
+    """
+
+    def mapped(*columns: Tree) -> Tree:
+        count = len(jax.tree.leaves(columns)[0])
+        fits = 1 if hardware.on_cpu() else hardware.side_by_side(working_bytes, count)
+        together = largest_divisor(count, fits)
+        if together == count > 1:
+            return jax.vmap(function)(*columns)
+        size = together if together > 1 else None
+        return jax.lax.map(lambda row: function(*row), columns, batch_size=size)
+
+    return mapped

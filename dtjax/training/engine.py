@@ -14,7 +14,8 @@ from dtjax.data.trajectories import Trajectories
 from dtjax.data.windows import Split, held_out_episodes
 from dtjax.runtime import compiler, hardware
 from dtjax.runtime.batches import Sharing
-from dtjax.runtime.team import COPIED, has_spare_core, meanwhile
+from dtjax.runtime.numerics import exactly
+from dtjax.runtime.team import COPIED, has_spare_core, meanwhile, to_host
 from dtjax.training.state import TrainState
 from dtjax.training.update import Update
 from dtjax.trees import Tree, take
@@ -79,7 +80,9 @@ def _measure_many(update: Update, learner: Learner, params: Params, batches: Tre
 def _compiled(
     function: Any, kind: compiler.Kind, cores_meet: bool = False, donate: tuple[int, ...] = ()
 ) -> Any:
-    return compiler.jit(function, kind, cores_meet, static_argnums=0, donate_argnums=donate)
+    return compiler.jit(
+        exactly(function), kind, cores_meet, static_argnums=0, donate_argnums=donate
+    )
 
 
 class Engine:
@@ -94,7 +97,7 @@ class Engine:
         validation: Trajectories | None = None,
     ) -> None:
         settings = learner.config
-        sharing = Sharing.of(settings.batch_size, learner.row_size)
+        sharing = Sharing.of(settings.batch_size, learner.row_size, len(seeds))
         # The step count is traced, so that runs of different lengths share a compiled program.
         self.team, self._total = sharing.team, settings.sized(data.steps).steps
         self._tuning: Future[Any] | None = None
@@ -103,7 +106,7 @@ class Engine:
         steps = learner.steps(data)
         size = sum(leaf.nbytes for leaf in jax.tree.leaves(steps))
         self.streams = hardware.must_stream(size) if stream is None else stream
-        to_sampler = hardware.to_host if self.streams else self.team.place_unchanging
+        to_sampler = to_host if self.streams else self.team.place_unchanging
 
         def split(steps: Tree, rows: np.ndarray) -> Split:
             return Split(steps, to_sampler(np.flatnonzero(rows).astype(np.int32)))
@@ -143,7 +146,7 @@ class Engine:
     def advance(self, state: TrainState, start: int, stop: int) -> TrainState:
         """Applies the updates numbered from `start` up to `stop`. It consumes `state`."""
         while start < stop:
-            brief = start < BRIEF_STEPS
+            brief = start < BRIEF_STEPS and compiler.differ("brief", "large")
             last, source = min(stop, BRIEF_STEPS) if brief else stop, self._data
             if self.streams:
                 last = min(last, start + self._per_transfer)

@@ -15,6 +15,7 @@ from jaxtyping import Array
 from dtjax.base import Learner, Metrics, Params
 from dtjax.runtime import kernels
 from dtjax.runtime.batches import Sharing
+from dtjax.runtime.numerics import exactly, seeded
 from dtjax.settings import Training
 from dtjax.training.state import TrainState
 from dtjax.trees import Key, Tree
@@ -49,7 +50,7 @@ def _flat(tree: Tree) -> Array:
 
 def _keys(seed: Array, step: Array) -> Key:
     """For sampling, and for the loss."""
-    return jax.random.split(jax.random.fold_in(jax.random.key(seed), step))
+    return jax.random.split(jax.random.fold_in(seeded(seed), step))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Update:
 
     def first_params(self, learner: Learner, data: Tree, seeds: Array) -> Params:
         def one(seed: Array) -> Params:
-            key = jax.random.fold_in(jax.random.key(seed), jnp.uint32(2**32 - 1))
+            key = jax.random.fold_in(seeded(seed), jnp.uint32(2**32 - 1))
             return learner.init(key, data)
 
         return jax.lax.map(one, seeds)
@@ -83,12 +84,14 @@ class Update:
         recent = jax.tree.map(np.copy, sums)
         return TrainState(params._replace(recent=recent), average, optimiser, sums)
 
+    @exactly
     def sample(self, learner: Learner, data: Tree, seeds: Array, step: Array) -> Tree:
         size = self.settings.batch_size
         return kernels.over_seeds(
             lambda seed: learner.sample(_keys(seed, step)[0], data, size), seeds
         )
 
+    @exactly
     def measure(self, learner: Learner, params: Params, batch: Tree) -> Metrics:
         """The loss and its parts, without dropout."""
 

@@ -14,6 +14,7 @@ from dtjax.base import Params
 from dtjax.data.trajectories import Trajectories
 from dtjax.errors import DtjaxError
 from dtjax.runs.agent import Agent
+from dtjax.runtime.numerics import exactly, seeded
 from dtjax.runtime.team import meanwhile
 from dtjax.trees import Tree, take
 from dtjax.viz.style import GREY, colour, panels, save_beside
@@ -118,9 +119,10 @@ def futures(data: Trajectories, row: int, found: imagine.Futures) -> Figure:
 
 
 @jax.jit
+@exactly
 def _plan(policy: TTPolicy, past: imagine.Past) -> Tree:
     policy, memory = imagine.continuing(policy, past)
-    return policy.plan(memory, past.vectors[-1], jax.random.key(0))
+    return policy.plan(memory, past.vectors[-1], seeded(0))
 
 
 def beam(policy: TTPolicy, data: Trajectories, row: int) -> Figure:
@@ -187,5 +189,7 @@ def _dt_action(dt: Agent, data: Trajectories, row: int) -> float:
         )
     window = np.maximum(np.arange(row + 1 - learner.config.context, row + 1), 0)[None]
     params = Params(take(dt.weights, 0))
-    predicted = jax.jit(type(learner).predict)(learner, params, take(learner.steps(data), window))
+    predicted = jax.jit(exactly(type(learner).predict))(
+        learner, params, take(learner.steps(data), window)
+    )
     return float(learner.head.likeliest(predicted.outputs[0, -1])[0])

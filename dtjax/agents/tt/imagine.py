@@ -16,6 +16,7 @@ from dtjax.data.trajectories import Trajectories
 from dtjax.errors import DtjaxError
 from dtjax.planning.sampling import sample
 from dtjax.runs.agent import Agent
+from dtjax.runtime.numerics import exactly, seeded
 from dtjax.trees import Key, Tree, take
 
 MAX_IMAGINED_STEPS = 10_000_000
@@ -111,7 +112,7 @@ def imagine(
         raise DtjaxError(
             f"Imagine 1 to {MAX_IMAGINED_STEPS:,} steps in all, at a temperature of at least 0."
         )
-    flat = futures(policy, past, actions, jax.random.key(seed), horizon, samples, temperature)
+    flat = futures(policy, past, actions, seeded(seed), horizon, samples, temperature)
     flat = jax.device_get(flat)
     states = policy.observation_space.unflatten(flat.states)
     taken = policy.action_space.unflatten(flat.actions)
@@ -119,6 +120,7 @@ def imagine(
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5, 6))
+@exactly
 def futures(
     policy: TTPolicy,
     past: Past,

@@ -15,6 +15,7 @@ from dtjax.nn.heads import FORBIDDEN
 from dtjax.planning.model import Proposal
 from dtjax.planning.sampling import sample, spread_uniforms
 from dtjax.runtime import kernels
+from dtjax.runtime.numerics import exactly
 from dtjax.settings import Search
 from dtjax.trees import Key, Pytree, Tree, static
 
@@ -126,8 +127,9 @@ class TTModel(Pytree):
             token = choose(logits, given)
             return self._call("feed", cursor, slot, token), (token, logits)
 
-        cursor, drawn = jax.lax.scan(one, cursor, (slots, inputs))
+        cursor, drawn = kernels.scan_slots(one, cursor, (slots, inputs))
         return cursor, *drawn
 
+    @exactly
     def _call(self, method: str, *arguments: Any) -> Any:
         return self.learner.network.apply({"params": self.weights}, *arguments, method=method)

@@ -14,6 +14,7 @@ from dtjax.data.trajectories import Trajectories
 from dtjax.data.windows import Steps
 from dtjax.errors import DtjaxError
 from dtjax.runs.agent import Agent
+from dtjax.runtime.numerics import exactly, seeded
 from dtjax.trees import Key, Tree, take
 
 _ROWS_AT_ONCE = 16
@@ -40,7 +41,7 @@ def prediction_errors(
             f"The horizon must be from 1 to {data.lengths.max() - 1} for these episodes."
         )
     rows = np.random.default_rng(seed).choice(possible, starts)
-    ahead, key = np.add.outer(rows, np.arange(horizon)), jax.random.key(seed)
+    ahead, key = np.add.outer(rows, np.arange(horizon)), seeded(seed)
     pasts = logged_past(policy, data, rows)
     predicted = _in_batches(_following, policy, key, (pasts, data.actions[ahead]))
     vectors, deviation = data.observations.vector, policy.learner.scaling.deviation
@@ -84,6 +85,7 @@ def _log_probs(policy: TTPolicy, steps: Steps, window: Array) -> Array:
 
 
 @functools.partial(jax.jit, static_argnums=0)
+@exactly
 def _in_batches(function: Any, policy: TTPolicy, shared: Tree, rows: Tree) -> Array:
     """The last batch is filled up, as a shorter one would be compiled apart."""
     count = len(jax.tree.leaves(rows)[0])

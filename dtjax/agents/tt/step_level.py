@@ -8,7 +8,6 @@ running hidden layer, and every slot has its own output layer.
 from typing import NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -91,10 +90,10 @@ class StepLevel(TrajectoryNetwork):
 
         actions, states = np.s_[self.states : self.slots - 1], np.s_[: self.states]
         given = take(self.head, actions), features[actions], jnp.zeros(self.actions)
-        hidden, action = jax.lax.scan(teach, hidden, given)
+        hidden, action = kernels.scan_slots(teach, hidden, given)
         rewarded = hidden[:, :-1] + features[-1, :, :-1] @ self.head.token_kernel[REWARD]
         given = take(self.head, states), features[states, :, 1:], features[states, :, :-1, :1]
-        return Logits(jax.lax.scan(teach, rewarded, given)[1], action, self._outcome(hidden))
+        return Logits(kernels.scan_slots(teach, rewarded, given)[1], action, self._outcome(hidden))
 
     def prefill(self, window: Window) -> Cursor:
         """The cursor at the state of the window's last step."""
