@@ -21,13 +21,14 @@ class Range:
 
 
 POSITIVE = Range("above 0", lambda value: value > 0)
+RATE = Range("above 0 and at most 1", lambda value: 0 < value <= 1)
 _NOT_NEGATIVE = Range("at least 0", lambda value: value >= 0)
 Count = Annotated[int, POSITIVE]
 Whole = Annotated[int, _NOT_NEGATIVE]
 Positive = Annotated[float, POSITIVE]
 NotNegative = Annotated[float, _NOT_NEGATIVE]
 Fraction = Annotated[float, Range("at least 0 and below 1", lambda value: 0 <= value < 1)]
-Rate = Annotated[float, Range("above 0 and at most 1", lambda value: 0 < value <= 1)]
+Rate = Annotated[float, RATE]
 
 # Marks for `Annotated`.
 TUNABLE = "may differ from the run that training starts from"

@@ -31,6 +31,7 @@ BUILT_IN = (
     "pointmaze-medium",
     "pointmaze-large",
     "pointmaze-rooms",
+    "pointmaze-halls",
 )
 
 

@@ -32,6 +32,7 @@ METHODS: dict[str, tuple[Any, dict[str, Any]]] = {
     "tt-critic-shallow": (dtjax.TT, {"horizon": 1}),
 }
 _IMPROVING = tuple(METHODS)[1:]
+_STITCHING = ("critic", "dt-critic", "tt-critic", "tt-critic-shallow")
 
 
 class Case(NamedTuple):
@@ -51,7 +52,8 @@ BENCHMARKS = {
     "hopper-medium-delayed": Case(("dt",), 50),
     "hopper-medium-expert-delayed": Case(("dt",), 20),
     "key-door": Case(("dt",), 200),
-    "pointmaze-rooms": Case(("critic", "dt-critic", "tt-critic", "tt-critic-shallow"), 20),
+    "pointmaze-rooms": Case(_STITCHING, 20),
+    "pointmaze-halls": Case(_STITCHING, 20),
 }
 CASES = STEADY | IMPROVABLE | BENCHMARKS
 
@@ -79,11 +81,10 @@ def with_critic(agent: dtjax.Agent, critic: dtjax.Agent) -> dtjax.Agent:
     return dtjax.Agent(run, joined(critic.checkpoints, agent.checkpoints[MAIN]))
 
 
-def trained(task: str, config: dtjax.Algorithm, seed: int, **stages: bool) -> dtjax.Agent:
-    name = "-".join([task, type(config).__name__.lower(), *stages, str(seed)])
-    out = record.WORK / "suite" / name
+def trained(task: str, config: dtjax.Algorithm, seed: int) -> dtjax.Agent:
+    out = record.WORK / "suite" / f"{task}-{type(config).__name__.lower()}-{seed}"
     if not out.exists():
-        dtjax.train(config, log(task), seeds=[seed], progress=False, **stages).save(out)
+        dtjax.train(config, log(task), seeds=[seed], progress=False).save(out)
     return dtjax.restore(out)
 
 
@@ -93,8 +94,6 @@ def policy(task: str, method: str, seed: int) -> Any:
     if kind in (dtjax.BC, dtjax.Critic) or "critic" not in CASES[task].methods:
         return trained(task, kind(), seed).policy()
     critic = trained(task, dtjax.Critic(), seed)
-    if kind is dtjax.DT and critic.config.cloning:  # such a critic enters DT's loss
-        return trained(task, kind(), seed, critic=True).policy(**options)
     return with_critic(trained(task, kind(advantage=False), seed), critic).policy(**options)
 
 

@@ -124,7 +124,7 @@ class Profile:
     rewards_delayed: bool = False
     deadline: bool = False  # the task itself ends at step `longest`, so the time left matters
     continuing: bool = False  # a process that never ends, logged in a few stretches
-    paid_at_end: bool = False  # so a state need not show what has been earned
+    paid_at_end: bool = False
     seeks_goal: bool = False  # a few episodes arrive and are paid; the rest are cut off unpaid
 
     @staticmethod
@@ -146,6 +146,11 @@ class Profile:
             paid_at_end=paid_at_end,
             seeks_goal=bool(arrivals and 0 < data.terminated.mean() < 0.5),
         )
+
+    @property
+    def hides_earnings(self) -> bool:
+        """So only whole returns can be trusted. Arriving at a goal depends on the state alone."""
+        return self.paid_at_end and not self.seeks_goal
 
     def check_fits(self, data: Trajectories, owner: str) -> None:
         """Refuses data from another task than `owner`'s."""

@@ -25,8 +25,8 @@ D4RL_REFERENCES = {
     "HalfCheetah": (-280.178953, 12135.0),
     "Ant": (-325.6, 3879.7),
 }
-# As in Gymnasium-Robotics, which has no Rooms.
-_POINT_MAZE_LIMITS = {"UMaze": 300, "Medium": 600, "Large": 800, "Rooms": 800}
+# As in Gymnasium-Robotics, which has neither Rooms nor Halls.
+_POINT_MAZE_LIMITS = {"UMaze": 300, "Medium": 600, "Large": 800, "Rooms": 800, "Halls": 800}
 
 
 def d4rl_task(robot: str) -> Task:

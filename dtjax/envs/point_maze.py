@@ -18,13 +18,27 @@ _ROOMS = [
     "#....#.#.#",
     "##########",
 ]
+_HALLS = [
+    "###########",
+    "#...#.....#",
+    "#.#.#.#.#.#",
+    "#.#...#.#.#",
+    "#.#####.###",
+    "#...#.....#",
+    "###.#.###.#",
+    "#...#...#.#",
+    "###########",
+]
 LAYOUTS = {
     "UMaze": maps.U_MAZE,
     "Medium": maps.MEDIUM_MAZE,
     "Large": maps.LARGE_MAZE,
-    "Rooms": [[int(cell == "#") for cell in row] for row in _ROOMS],
+    **{
+        name: [[int(cell == "#") for cell in row] for row in rows]
+        for name, rows in {"Rooms": _ROOMS, "Halls": _HALLS}.items()
+    },
 }
-_START, _GOALS = (1, 1), {"Medium": (6, 6), "Large": (7, 9), "Rooms": (7, 8)}
+_START, _GOALS = (1, 1), {"Medium": (6, 6), "Large": (7, 9), "Rooms": (7, 8), "Halls": (7, 9)}
 
 
 class PointMaze(PointMazeEnv):

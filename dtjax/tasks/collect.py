@@ -77,7 +77,7 @@ TASKS = {
         f"pointmaze-{layout.lower()}": Recipe(
             Task(f"dtjax/PointMaze{layout}-v0"), _walking, 300_000, _ANYWHERE, stops=True
         )
-        for layout in ("Medium", "Large", "Rooms")
+        for layout in ("Medium", "Large", "Rooms", "Halls")
     },
     "pointmaze-umaze": Recipe(
         Task("dtjax/PointMazeUMaze-v0"),

@@ -10,7 +10,7 @@ from experiments.record import read
 from experiments.suite import BENCHMARKS, IMPROVABLE, SEEDS, STEADY
 from experiments.tables.cells import Rows
 
-HELD_OUT = ("workshop", "battery")
+HELD_OUT = ("workshop", "battery", "pointmaze-halls")
 TITLES = {
     "bc": "BC", "dt": "DT", "tt": "TT", "critic": "The critic", "dt-critic": "DT with it",
     "tt-critic": "TT with it",

@@ -61,7 +61,7 @@ def _discount(config: Advantage, data: Trajectories) -> float:
 
 def _returns(config: Advantage, data: Trajectories) -> np.ndarray:
     profile = Profile.of(data)
-    if profile.paid_at_end:  # a real discount would favour ending an episode to be paid sooner
+    if profile.hides_earnings:  # a real discount would favour ending an episode to be paid sooner
         return np.asarray(returns_to_go(data.rewards, data.is_last(), 1 - 0.1 / profile.longest))
     discount = _discount(config, data)
     return np.asarray(data.rewards + discount * values_after(data, discount))
@@ -80,7 +80,7 @@ class AdvantageLearner(MomentLearner):
 
     def steps(self, data: Trajectories) -> Steps:
         """Where all is paid at the end, no state need show it, so whole returns are the targets."""
-        outcome = _returns(self.config, data) if self.profile.paid_at_end else data.rewards
+        outcome = _returns(self.config, data) if self.profile.hides_earnings else data.rewards
         return as_steps(data, outcome / self.statistics["value_deviation"])
 
     @property
@@ -136,7 +136,7 @@ class AdvantageLearner(MomentLearner):
 
     @property
     def reads_clock(self) -> bool:
-        return self.profile.deadline or self.profile.paid_at_end
+        return self.profile.deadline or self.profile.hides_earnings
 
     def logger(self, weights: Tree, seen: Array) -> tuple[Array, Array]:
         """Its outputs and its spread, as the action head takes them.
@@ -185,7 +185,7 @@ class AdvantageLearner(MomentLearner):
 
     def _half(self, steps: Steps, rows: Array, draws: Array) -> Half:
         config = self.config
-        if self.profile.paid_at_end:
+        if self.profile.hides_earnings:
             whole = Backup(steps.outcome[rows], 0.0 * rows, rows, rows >= 0)
             backups = [whole]
         else:
@@ -214,7 +214,7 @@ class AdvantageLearner(MomentLearner):
 
         mean = self.statistics["value_mean"] / self.statistics["value_deviation"]
         target = half.earned - mean
-        if not self.profile.paid_at_end:
+        if not self.profile.hides_earnings:
             onward = self._apply({"value": params.held[_TWINS[twin]]}, "value", half.arrival)
             target += half.weight * (mean + onward[..., 0] + _ADVANTAGE_UNIT * onward[..., 1])
         baseline, usual = jnp.unstack(self._apply(own, "value", half.seen), axis=-1)

@@ -7,7 +7,7 @@ log is not fixed: it leaves the logged actions by about as much as the logger it
 not at all without evidence that actions matter.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from dtjax.agents.advantage.settings import ADVANTAGE
 from dtjax.agents.critic.settings import Critic
 from dtjax.base import Metrics, Params
 from dtjax.data.returns import returns_to_go
-from dtjax.data.trajectories import Trajectories
+from dtjax.data.trajectories import Profile, Trajectories
 from dtjax.data.windows import Split, Steps, as_steps
 from dtjax.errors import DtjaxError
 from dtjax.nn.layers import MLP
@@ -32,6 +32,7 @@ TWINS = ("improved", "twin")
 # between actions.
 LARGEST_VALUE = 100
 _MEASURED, _MEASURING_RATE = ("size", "spread"), 0.01
+_WAVES = (2, 4)  # radians per deviation
 
 
 class Batch(NamedTuple):
@@ -45,7 +46,11 @@ class Batch(NamedTuple):
 
 class CriticLearner(MomentLearner):
     @classmethod
-    def measure(cls, config: Critic, data: Trajectories) -> dict[str, Tree]:
+    def fit(cls, config: Critic, data: Trajectories) -> Self:
+        return super().fit(config.suited(Profile.of(data)), data)
+
+    @classmethod
+    def measure(cls, config: Any, data: Trajectories) -> dict[str, Tree]:
         if data.observation_space.has_images:
             raise DtjaxError(f"{data.name} has images, which the critic does not take; omit it.")
         values = np.asarray(returns_to_go(data.rewards, data.is_last(), config.discount))
@@ -58,6 +63,14 @@ class CriticLearner(MomentLearner):
     @property
     def row_size(self) -> int:
         return int(self.config.width)
+
+    def present(self, vector: Array, timestep: Array) -> Array:
+        """On the way to a goal, also as waves. A smooth network lets value leak through walls."""
+        state = super().present(vector, timestep)
+        if self.config.cloning or not self.profile.seeks_goal:
+            return state
+        waves = (wave(rate * state) for rate in _WAVES for wave in (jnp.sin, jnp.cos))
+        return jnp.concatenate([state, *waves], axis=-1)
 
     def init(self, key: Key, data: Split) -> Params:
         trained = self.first_weights(key, data, (*TWINS, "policy"))

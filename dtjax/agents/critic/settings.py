@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from dtjax.agents.advantage.settings import ADVANTAGE, Advantage
 from dtjax.algorithm import Acting, Algorithm, Options, deferred
 from dtjax.errors import DtjaxError
-from dtjax.settings import POSITIVE, TUNABLE, Count, NotNegative, Positive, Rate, Settings
+from dtjax.settings import POSITIVE, RATE, TUNABLE, Count, NotNegative, Positive, Rate, Settings
 
 CRITIC = "critic"  # the name of its stage
 _FIXED_PULL = 0.03
@@ -21,7 +21,7 @@ class Critic(Algorithm):
 
     Attributes:
         width: Of the hidden layers.
-        discount: Of rewards.
+        discount: Of rewards; by default 0.99, or 0.997 where a goal is rarely reached.
         short_backup: Logged steps in a target of Q.
         caution: How closely the policy keeps to the logger, relative to how much that varied.
         cloning: A fixed pull towards logged actions, such as 0.03, in place of that.
@@ -31,7 +31,7 @@ class Critic(Algorithm):
     """
 
     width: Count = 256
-    discount: Rate = 0.99
+    discount: Annotated[float | None, RATE] = None
     short_backup: Count = 3
     caution: Positive = 0.9
     cloning: Annotated[float | None, POSITIVE] = None
@@ -55,8 +55,9 @@ class Critic(Algorithm):
         return {} if self.cloning else {ADVANTAGE: Advantage()}
 
     def suited(self, profile: Any) -> Self:
-        """Far from a goal all values are tiny, and a cautious policy hardly leaves the logger."""
-        return self.replace(cloning=self.cloning or _FIXED_PULL) if profile.seeks_goal else self
+        """Far from a goal, a short discount would leave values smaller than their errors."""
+        far = profile.seeks_goal and not self.cloning
+        return self.replace(discount=self.discount or (0.997 if far else 0.99))
 
     def sized(self, rows: int, most: float = math.inf) -> Self:
         """A fixed pull needs all its updates to carry values far, whatever the log's size."""
