@@ -52,6 +52,7 @@ class Algorithm(Training):
     - `policy_options`: the `Options` that `agent.policy` takes.
     - `stage_options`: the `Settings` that `train` takes for `helpers`.
     - `full_steps`: the default number of updates for a large log.
+    - `needs_rewards`: whether a log without them is refused.
     - `earlier`: the values of settings that were added since a run was stored.
     """
 
@@ -61,6 +62,7 @@ class Algorithm(Training):
     stage_options: ClassVar[Any] = Settings
     published: ClassVar[Mapping[str, Any] | None] = None  # the settings of `paper`
     full_steps: ClassVar[int] = 25_000
+    needs_rewards: ClassVar[bool] = True
     earlier: ClassVar[Mapping[str, Any]] = {}
 
     def __init_subclass__(cls) -> None:

@@ -1,9 +1,10 @@
-"""Progress and warnings, which go to stderr."""
+"""Progress, notes and warnings, which go to stderr."""
 
 import contextlib
+import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from rich import progress
 from rich.console import Console
@@ -17,6 +18,11 @@ class DtjaxWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, DtjaxWarning, stacklevel=3)
+
+
+def tell(notes: Iterable[str]) -> None:
+    for note in notes:
+        print(f"note: {note}", file=sys.stderr)
 
 
 @contextlib.contextmanager

@@ -20,6 +20,10 @@ def as_path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dtjax"
+
+
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
     try:

@@ -17,8 +17,9 @@ from jax.flatten_util import ravel_pytree
 
 import dtjax
 from dtjax.bench import measure
+from dtjax.data.fields import Field
 from dtjax.data.noise import box, noise
-from dtjax.data.spaces import Field, Space
+from dtjax.data.spaces import Space
 from dtjax.nn import transformer
 from dtjax.runtime import batches, compiler, kernels
 from dtjax.training import engine

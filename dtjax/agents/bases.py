@@ -127,7 +127,7 @@ class BasePolicy(Pytree):
         return 16 * self.learner.row_size
 
     def flatten(self, observation: Tree) -> Flat:
-        return self.observation_space.flatten(observation, xp=jnp)
+        return self.observation_space.received(observation, xp=jnp)
 
     def init(self) -> Tree:
         return ()

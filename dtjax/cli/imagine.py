@@ -5,6 +5,7 @@ import tyro
 
 from dtjax.cli.options import keep_compiled_programs, options, parse
 from dtjax.cli.output import print_facts, print_json, print_table
+from dtjax.console import tell
 
 
 @options
@@ -29,12 +30,13 @@ def main(argv: Sequence[str]) -> None:
     keep_compiled_programs()
     from dtjax.agents.tt.figures import draw_all
     from dtjax.folders import as_path
-    from dtjax.readers.load import load
     from dtjax.runs.agent import restore
-    from dtjax.runs.sources import held_out_data
+    from dtjax.runs.sources import held_out_data, load_like
 
     agent, out = restore(args.run), as_path(args.out or args.run / "imagine")
-    data = load(args.data) if args.data else held_out_data(agent.run)
+    recipe = agent.run.data.get("recipe")
+    data = load_like(recipe, args.data) if args.data else held_out_data(agent.run)
+    tell(data.notes)
     passed = {
         name: getattr(args, name)
         for name in ("episode", "step", "horizon", "samples", "follow", "seed")

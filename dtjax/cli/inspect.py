@@ -8,7 +8,7 @@ from dtjax.cli.options import Reading, options, parse
 from dtjax.cli.output import print_facts, print_json, show
 from dtjax.folders import is_run
 
-_BAR = 40
+_BAR, _INSTRUCTIONS = 40, 10
 
 
 @options
@@ -45,12 +45,26 @@ def print_data(data: Any, as_json: bool) -> None:
         )
         for count, low, high in zip(counts, edges, edges[1:], strict=False)
     ]
+
+    def named(role: str) -> str:
+        return ": ".join(filter(None, [found[f"{role}_space"], ", ".join(found[f"{role}_names"])]))
+
+    returns = [
+        (
+            "Return",
+            "mean {return_mean}, deviation {return_std}, {return_min} to {return_max}".format(
+                **text
+            ),
+        ),
+        *bars,
+        ("Target return", "predicted per state; `best` is {target_return}".format(**text)),
+    ]
     print_facts(
         [
             ("Data", data.name),
             ("Environment", found["env"] or "not named; pass --env to evaluate"),
-            ("Observations", found["observation_space"]),
-            ("Actions", found["action_space"]),
+            ("Observations", named("observation")),
+            ("Actions", named("action")),
             (
                 "Episodes",
                 "{episodes}: {terminated} terminated, {timed_out} timed out".format(**text),
@@ -61,14 +75,8 @@ def print_data(data: Any, as_json: bool) -> None:
                     **text
                 ),
             ),
-            (
-                "Return",
-                "mean {return_mean}, deviation {return_std}, {return_min} to {return_max}".format(
-                    **text
-                ),
-            ),
-            *bars,
-            ("Target return", "predicted per state; `best` is {target_return}".format(**text)),
+            *returns * data.has_rewards,
+            *(("Instruction", each) for each in found["instructions"][:_INSTRUCTIONS]),
             ("Constant columns", ", ".join(found["constant_columns"]) or "none"),
             *(("Note", note) for note in found["notes"]),
         ]
@@ -107,6 +115,10 @@ def print_run(path: str | Path, as_json: bool) -> None:
         ("Seeds", " ".join(map(str, run.seeds))),
     ]
     facts += [("Data", run.data.get("name", "imported")), ("Environment", env or "not named")]
+    for role in ("observation", "action"):
+        space = getattr(run.learner.profile, f"{role}_space")
+        names = ", ".join(name for field in space.fields for name in field.names)
+        facts.append((f"{role.capitalize()}s", ": ".join(filter(None, [str(space), names]))))
     for stage, found in stages.items():
         settings = found.pop("settings")
         facts.append(

@@ -9,6 +9,10 @@ import tyro
 from dtjax.errors import DtjaxError
 
 _Command = TypeVar("_Command")
+_EXAMPLES = {
+    "columns": "ROLE=NAME, such as reward=gain",
+    "types": "NAME=TYPE, such as gear=discrete",
+}
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -18,7 +22,11 @@ def options(command: type[_Command]) -> type[_Command]:
 
 def parse(command: type[_Command], name: str, argv: Sequence[str]) -> _Command:
     config = (tyro.conf.FlagCreatePairsOff, tyro.conf.OmitArgPrefixes)
-    return tyro.cli(command, args=list(argv), prog=f"dtjax {name}", config=config)
+    words = list(argv)
+    if "--reward" in words[:-1]:  # a formula may begin with a minus, as an option does
+        at = words.index("--reward")
+        words[at : at + 2] = [f"--reward={words[at + 1]}"]
+    return tyro.cli(command, args=words, prog=f"dtjax {name}", config=config)
 
 
 def keep_compiled_programs() -> None:
@@ -49,9 +57,10 @@ class Cluster:
 class Reading:
     """How the data is read."""
 
-    columns: tuple[
-        str, ...
-    ] = ()  # ROLE=NAME[,NAME...], such as observation=x,y,joint_* reward=gain
+    columns: tuple[str, ...] = ()
+    """ROLE=NAME[,NAME...], such as observation=x,y,joint_* time=when. ROLE= gives it none."""
+    types: tuple[str, ...] = ()  # NAME=continuous or NAME=discrete
+    reward: str | None = None  # a formula of columns, such as "price * sold - abs(level - 5)"
     decimal: Literal[".", ","] | None = None  # a table's decimal mark, where that is ambiguous
     best: float | None = None  # keep this fraction of episodes, those with the highest returns
     delay_rewards: bool = False  # move each episode's return to its last step
@@ -59,8 +68,18 @@ class Reading:
     def load(self, sources: Sequence[str], env: str | None = None) -> Any:
         from dtjax.readers.load import load
 
-        if bad := [entry for entry in self.columns if "=" not in entry]:
-            raise DtjaxError(f"Write --columns as ROLE=NAME, such as reward=gain, not '{bad[0]}'.")
-        columns = dict(entry.split("=", 1) for entry in self.columns) or None
-        given: dict[str, Any] = vars(self) | {"columns": columns}
+        pairs = {name: _pairs(name, getattr(self, name)) for name in _EXAMPLES}
+        given: dict[str, Any] = vars(self) | pairs
         return load(*sources, env=env, **given)
+
+
+def _pairs(option: str, entries: Sequence[str]) -> dict[str, str] | None:
+    found: dict[str, str] = {}
+    for entry in entries:
+        name, equals, value = entry.partition("=")
+        if not equals or name in found:
+            raise DtjaxError(
+                f"Write each of --{option} once, as {_EXAMPLES[option]}; not '{entry}'."
+            )
+        found[name] = value
+    return found or None

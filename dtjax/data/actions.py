@@ -1,12 +1,12 @@
 """Which columns of logged actions are continuous, and which values the others take."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from dtjax.data.spaces import MAX_CHOICES, Field, Path, Space, bounded_field, tidy_words, walk
-from dtjax.errors import DtjaxError
+from dtjax.data.fields import MAX_CHOICES, Field, Path, bounded_field
 
 # The most values of a discrete column that is stored as floats: whole numbers, and others.
 _FEW_WHOLE, _FEW = 64, 16
@@ -14,29 +14,19 @@ _REPEATS = 10  # rows per value, without which a few values may only be a short 
 _GLANCE = 256  # rows, which settle most continuous columns
 
 
-def infer_actions(raw: Any, mask_width: int | None = None) -> Space:
-    """The space of logged actions, which have one row per step."""
-    leaves = list(walk(raw))
-    width = mask_width if len(leaves) == 1 else None
-    return Space(tuple(_field(path, leaf, width) for path, leaf in leaves))
-
-
-def _as_numbers(column: np.ndarray) -> np.ndarray | None:
-    """None if the column holds words."""
-    try:
-        return column.astype(float) if column.dtype.kind in "OUS" else column
-    except (TypeError, ValueError):
-        return None
-
-
-def _field(path: Path, leaf: np.ndarray, mask_width: int | None) -> Field:
+def action_field(
+    path: Path, leaf: np.ndarray, mask_width: int | None, known: Mapping[int, tuple[Any, ...]]
+) -> Field:
+    """Of logged numbers, with a row per step. `known` has some columns' values, or none."""
     shape, single = leaf.shape[1:], math.prod(leaf.shape[1:]) == 1
     columns = leaf.reshape(len(leaf), -1).T
-    values = tuple(map(_values, columns))
-    rest = [column for column, own in zip(columns, values, strict=True) if not own]
-    if (any(values) or single) and all(map(_is_one_choice, rest)):
+    values = tuple(known[at] if at in known else _values(own) for at, own in enumerate(columns))
+    rest = [at for at, own in enumerate(values) if not own]
+    if (any(values) or single) and all(
+        at not in known and _is_one_choice(columns[at]) for at in rest
+    ):
         pairs = zip(columns, values, strict=True)  # unless it is an idle actuator among others
-        values = tuple(own or (int(float(column[0])),) for column, own in pairs)
+        values = tuple(own or (int(column[0]),) for column, own in pairs)
     if not any(values):
         return Field(path, "box", shape or (1,))
     shape = () if single else shape
@@ -46,6 +36,11 @@ def _field(path: Path, leaf: np.ndarray, mask_width: int | None) -> Field:
         low, high = np.reshape([(min(own[0], 0), own[-1]) for own in values], (-1, 2)).T
         return bounded_field(path, "discrete", shape, low.reshape(shape), high.reshape(shape))
     return Field(path, "listed", shape, values=values)
+
+
+def as_values(distinct: np.ndarray) -> tuple[Any, ...]:
+    whole = not np.any(distinct % 1)
+    return tuple(int(v) if whole else float(str(np.float32(v))) for v in distinct)
 
 
 def _is_one_choice(column: np.ndarray) -> bool:
@@ -59,17 +54,8 @@ def _are_positions(values: tuple[Any, ...]) -> bool:
     return whole and values[-1] - min(values[0], 0) < min(2 * len(values) + 2, MAX_CHOICES)
 
 
-def _values(column: np.ndarray) -> tuple[Any, ...]:
+def _values(numbers: np.ndarray) -> tuple[Any, ...]:
     """A discrete column's values; none for a continuous one."""
-    numbers = _as_numbers(column)
-    if numbers is None:
-        _, firsts = np.unique(tidy_words(column), return_index=True)
-        if len(firsts) > MAX_CHOICES:
-            raise DtjaxError(
-                f"an action has {len(firsts):,} different words, above the limit of "
-                f"{MAX_CHOICES:,}; if it should hold numbers, correct the cells that do not."
-            )
-        return tuple(str(word).strip() for word in column[firsts].astype(str))
     floating = numbers.dtype.kind == "f"
     if floating and len(np.unique(numbers[:_GLANCE])) > _FEW_WHOLE:
         return ()
@@ -84,4 +70,4 @@ def _values(column: np.ndarray) -> tuple[Any, ...]:
         discrete = repeated and len(distinct) <= _FEW
     if not discrete or (floating and len(distinct) == 1):
         return ()
-    return tuple(int(v) if whole else float(str(np.float32(v))) for v in distinct)
+    return as_values(distinct)

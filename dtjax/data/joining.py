@@ -1,43 +1,62 @@
 """Joins several sets of episodes into one, or brings one into the spaces of another."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from dtjax.data.spaces import Field, Space
+from dtjax.data import storage
+from dtjax.data.fields import Field, normalise
+from dtjax.data.spaces import Flat, Space
 from dtjax.data.trajectories import Trajectories
 from dtjax.errors import DtjaxError
+
+_ROLES = ("observation", "action")
+# obs_0 and state_0 are one column.
+_ROLE_WORD = re.compile(r"^(observations?|obs|state_feature|states?|actions?|acts?)(_|(?=\d)|$)")
 
 
 def join(sets: Sequence[Trajectories]) -> Trajectories:
     """One set with the episodes of all, which must have the same spaces."""
     if len(sets) == 1:
         return sets[0]
+    if len({data.has_rewards for data in sets}) > 1:
+        without, other = (f(sets, key=lambda data: data.has_rewards) for f in (min, max))
+        without.need_rewards(f"Joining {other.name}")
+    for role in _ROLES:
+        named = next((data for data in sets if _names(data, role)), sets[0])
+        space = getattr(named, f"{role}_space")
+        sets = [_ordered_like(data, role, space, named.name) for data in sets]
     spaces = _common_space(sets, "observation_space"), _common_space(sets, "action_space")
     sets = [in_spaces(data, *spaces, sets[0].name) for data in sets]
-    tasks = [data.task for data in sets if data.task]
-    agree = all((task.id, task.options) == (tasks[0].id, tasks[0].options) for task in tasks)
-    masks: Any = None
-    if any(data.masks is not None for data in sets):
-        every = sum(spaces[1].choices)
-        masks = [np.ones((d.steps, every), bool) if d.masks is None else d.masks for d in sets]
+
+    def all_of(name: str, missing: Any = None) -> Any:
+        each = [getattr(data, name) for data in sets]
+        if all(part is None for part in each):
+            return None
+        each = [missing(d) if part is None else part for d, part in zip(sets, each, strict=True)]
+        return jax.tree.map(lambda *parts: storage.joined(parts), *each)
+
     return Trajectories(
-        observations=jax.tree.map(lambda *x: np.concatenate(x), *(d.observations for d in sets)),
-        actions=np.concatenate([data.actions for data in sets]),
-        rewards=np.concatenate([data.rewards for data in sets]),
-        lengths=np.concatenate([data.lengths for data in sets]),
-        terminated=np.concatenate([data.terminated for data in sets]),
+        **{n: all_of(n) for n in ("observations", "actions", "rewards", "lengths", "terminated")},
         observation_space=spaces[0],
         action_space=spaces[1],
-        name=" + ".join(data.name for data in sets),
-        task=tasks[0] if tasks and agree else None,
+        name=joined_name([data.name for data in sets]),
         rewards_delayed=all(data.rewards_delayed for data in sets),
-        notes=tuple(note for data in sets for note in data.notes),
-        masks=masks and np.concatenate(masks),
+        notes=tuple(dict.fromkeys(note for data in sets for note in data.notes)),
+        masks=all_of("masks", lambda data: np.ones((data.steps, sum(spaces[1].choices)), bool)),
+        has_rewards=sets[0].has_rewards,
+        instructions=all_of("instructions", lambda data: np.full(data.episodes, "")),
+        held_out=all_of("held_out", lambda data: np.zeros(data.episodes, bool)),
     )
+
+
+def joined_name(names: Sequence[str]) -> str:
+    first, *others = dict.fromkeys(names)
+    return " + ".join([first, *others] if len(others) < 3 else [first, f"{len(others):,} more"])
 
 
 def conform(other: Trajectories, data: Trajectories) -> Trajectories:
@@ -48,6 +67,8 @@ def conform(other: Trajectories, data: Trajectories) -> Trajectories:
 
 def in_spaces(data: Trajectories, observations: Space, actions: Space, owner: str) -> Trajectories:
     """The same values, with discrete ones numbered as in `owner`'s spaces."""
+    data = _ordered_like(data, "observation", observations, owner)
+    data = _ordered_like(data, "action", actions, owner)
     flat = {"observation": data.observations.vector, "action": data.actions}
     for role, new in (("observation", observations), ("action", actions)):
         old = getattr(data, f"{role}_space")
@@ -74,6 +95,37 @@ def in_spaces(data: Trajectories, observations: Space, actions: Space, owner: st
     )
 
 
+def _names(data: Trajectories, role: str) -> tuple[str, ...]:
+    """Of a table's columns. Other fields are known by their paths."""
+    first, *others = getattr(data, f"{role}_space").fields
+    return () if others else tuple(first.names)
+
+
+def _ordered_like(data: Trajectories, role: str, space: Space, owner: str) -> Trajectories:
+    """With its named columns in the order of `space`."""
+    own, wanted = _names(data, role), space.fields[0].names
+    ours, theirs = ([_ROLE_WORD.sub("", normalise(n)) for n in each] for each in (own, wanted))
+    if not ours or not theirs or ours == theirs:
+        return data
+    if sorted(ours) != sorted(theirs) or len(set(ours)) < len(ours):
+        raise DtjaxError(
+            f"{data.name} has the {role} columns {', '.join(own)}, but {owner} has "
+            f"{', '.join(wanted)}; rename them, or choose those in common with --columns."
+        )
+    order, (field,) = list(map(ours.index, theirs)), getattr(data, f"{role}_space").fields
+    columns = {name: getattr(field, name) for name in ("low", "high", "values", "names", "origin")}
+    moved: Any = {name: each and tuple(each[at] for at in order) for name, each in columns.items()}
+    changes: Any = {f"{role}_space": Space((dataclasses.replace(field, **moved),))}
+    if role == "observation":
+        changes["observations"] = Flat(data.observations.vector[:, order])
+    else:
+        each = np.split(np.arange(sum(field.choices)), np.cumsum(field.choices))
+        flags = np.hstack([each[at] for at in order])
+        changes["actions"] = data.actions[:, order]
+        changes["masks"] = None if data.masks is None else data.masks[:, flags]
+    return dataclasses.replace(data, **changes)
+
+
 def _layout(space: Space) -> list[Any]:
     return [(f.path, f.kind == "image", f.shape or (1,)) for f in space.fields]
 
@@ -88,19 +140,21 @@ def _choices(space: Space) -> list[tuple[int, Any]]:
 
 def _recoded(vector: np.ndarray, old: Space, new: Space) -> np.ndarray | None:
     """None if a value has no place in the new space."""
-    if old.values == new.values:
+    shift = old.origin - new.origin
+    if old.values == new.values and not shift.any():
         return vector
-    vector = vector.copy()
+    vector = storage.copied(vector)
     for at, (before, after) in enumerate(zip(old.values, new.values, strict=True)):
         if before == after:
+            vector[:, at] = vector[:, at] + shift[at]
             continue
         held, rows = np.unique(vector[:, at], return_inverse=True)
-        values = [before[int(v)] if before else float(str(v)) for v in held]
+        values = [before[int(v)] if before else float(str(v)) + old.origin[at] for v in held]
         places = {_key(value): place for place, value in enumerate(after)}
         found = [places.get(_key(value)) for value in values] if after else values
         if any(each is None or isinstance(each, str) for each in found):
             return None
-        vector[:, at] = np.array(found)[rows]
+        vector[:, at] = np.array(found)[rows] - new.origin[at]
     return vector
 
 
@@ -120,6 +174,12 @@ def _common_space(sets: Sequence[Trajectories], which: str) -> Space:
 
 
 def _widest(versions: Sequence[Field]) -> Field:
+    names = next((field.names for field in versions if field.names), ())
+    origin = next((field.origin for field in versions if field.origin), ())
+    return dataclasses.replace(_with_all_values(versions), names=names, origin=origin)
+
+
+def _with_all_values(versions: Sequence[Field]) -> Field:
     first = versions[0]
     if len({field.kind for field in versions}) > 1 or first.kind == "listed":
         columns = zip(*(field.column_values for field in versions), strict=True)

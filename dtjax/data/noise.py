@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dtjax.data.spaces import Field, Flat, Space
+from dtjax.data.fields import Field
+from dtjax.data.spaces import Flat, Space
 from dtjax.data.trajectories import Trajectories
 
 

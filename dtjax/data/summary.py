@@ -4,8 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from dtjax.data.spaces import Space
 from dtjax.data.trajectories import Trajectories
 from dtjax.data.wild import find_wild
+
+
+def _names(space: Space) -> list[str]:
+    return [name for field in space.fields for name in field.names]
 
 
 def summarise(data: Trajectories) -> dict[str, Any]:
@@ -13,16 +18,16 @@ def summarise(data: Trajectories) -> dict[str, Any]:
     columns = (
         (data.observation_space.column_names("observation"), data.observations.vector),
         (data.action_space.column_names("action"), data.actions),
-        (["reward"], data.rewards[:, None]),
+        *[(["reward"], data.rewards[:, None])] * data.has_rewards,
     )
     constant = [
         name
         for names, values in columns
-        for name, same in zip(names, (values == values[0]).all(axis=0), strict=True)
+        for name, same in zip(names, values.min(axis=0) == values.max(axis=0), strict=True)
         if same
     ]
     spread = np.ptp(returns) > 1e-9 * np.abs(returns).max()
-    if not spread:
+    if data.has_rewards and not spread:
         notes.append("Every episode has the same return, so a target return cannot steer DT.")
     counts, edges = np.histogram(returns, 10) if spread else ([len(returns)], [returns[0]] * 2)
     return {
@@ -31,6 +36,10 @@ def summarise(data: Trajectories) -> dict[str, Any]:
         "steps": data.steps,
         "observation_space": str(data.observation_space),
         "action_space": str(data.action_space),
+        "observation_names": _names(data.observation_space),
+        "action_names": _names(data.action_space),
+        "has_rewards": data.has_rewards,
+        "instructions": [] if data.instructions is None else np.unique(data.instructions).tolist(),
         "env": data.task and data.task.id,
         "length_min": int(data.lengths.min()),
         "length_mean": float(data.lengths.mean()),

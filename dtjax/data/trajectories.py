@@ -10,8 +10,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from dtjax.data import storage
 from dtjax.data.spaces import Flat, Space
 from dtjax.errors import DtjaxError
+
+_PER_STEP = ("observations", "actions", "rewards", "masks")
+_PER_EPISODE = ("lengths", "terminated", "instructions", "held_out")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +50,9 @@ class Trajectories:
     notes: tuple[str, ...] = ()  # what the reader had to interpret
     recipe: dict[str, Any] | None = None  # arguments with which `load` rebuilds this set
     masks: np.ndarray | None = None  # bool [N, choices]: the discrete actions that were legal
+    has_rewards: bool = True  # or else they are zeros
+    instructions: np.ndarray | None = None  # text [E]: what each episode was to do
+    held_out: np.ndarray | None = None  # bool [E]: those that the log sets aside for validation
 
     def __repr__(self) -> str:
         return f"Trajectories({self.name!r}, {self.episodes:,} episodes, {self.steps:,} steps)"
@@ -88,27 +95,34 @@ class Trajectories:
         """The given episodes, in their logged order."""
         keep = np.zeros(self.episodes, bool)
         keep[np.asarray(episodes, int)] = True
-        rows = np.repeat(keep, self.lengths)
+        rows = np.flatnonzero(np.repeat(keep, self.lengths))
+        steps = {name: getattr(self, name) for name in _PER_STEP}
+        whole = {name: getattr(self, name) for name in _PER_EPISODE}
         return dataclasses.replace(
             self,
-            observations=jax.tree.map(lambda array: array[rows], self.observations),
-            actions=self.actions[rows],
-            rewards=self.rewards[rows],
-            lengths=self.lengths[keep],
-            terminated=self.terminated[keep],
-            masks=None if self.masks is None else self.masks[rows],
+            **jax.tree.map(lambda array: storage.rows_of(array, rows), steps),
+            **jax.tree.map(lambda array: array[keep], whole),
             recipe=None,
         )
 
     def best(self, fraction: float) -> "Trajectories":
         """The given fraction of the episodes, rounded up, with the highest returns."""
+        self.need_rewards("Choosing the best episodes")
         if not 0 < fraction <= 1:
             raise DtjaxError(f"The best fraction must be above 0 and at most 1, not {fraction}.")
         count = math.ceil(round(fraction * self.episodes, 9))
         return self.select(np.argsort(-self.returns, kind="stable")[:count])
 
+    def need_rewards(self, purpose: str, other_remedy: str = "") -> None:
+        if not self.has_rewards:
+            raise DtjaxError(
+                f"{purpose} needs rewards, and {self.name} has none; name their column or give "
+                f"a formula with --reward{other_remedy}."
+            )
+
     def delayed(self) -> "Trajectories":
         """The same episodes, each with its whole return on its last step."""
+        self.need_rewards("Delaying rewards")
         rewards = np.zeros_like(self.rewards)
         rewards[self.ends - 1] = self.returns
         return dataclasses.replace(self, rewards=rewards, rewards_delayed=True, recipe=None)
@@ -126,6 +140,7 @@ class Profile:
     continuing: bool = False  # a process that never ends, logged in a few stretches
     paid_at_end: bool = False
     seeks_goal: bool = False  # a few episodes arrive and are paid; the rest are cut off unpaid
+    has_rewards: bool = True
 
     @staticmethod
     def of(data: Trajectories) -> "Profile":
@@ -145,19 +160,10 @@ class Profile:
             continuing=bool(data.terminated.sum() <= 1 and not limited),
             paid_at_end=paid_at_end,
             seeks_goal=bool(arrivals and 0 < data.terminated.mean() < 0.5),
+            has_rewards=data.has_rewards,
         )
 
     @property
     def hides_earnings(self) -> bool:
         """So only whole returns can be trusted. Arriving at a goal depends on the state alone."""
         return self.paid_at_end and not self.seeks_goal
-
-    def check_fits(self, data: Trajectories, owner: str) -> None:
-        """Refuses data from another task than `owner`'s."""
-        for which in ("observation_space", "action_space"):
-            ours, theirs = getattr(self, which), getattr(data, which)
-            if str(ours) != str(theirs):
-                raise DtjaxError(
-                    f"{data.name} has the {which.replace('_', ' ')} {theirs}, but {owner} "
-                    f"has {ours}; use data from the same task."
-                )

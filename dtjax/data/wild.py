@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dtjax.data import storage
 from dtjax.data.trajectories import Trajectories
 
 _FEW = 0.001  # the largest share of a column's cells that can be wild, on each side
@@ -22,6 +23,7 @@ class Wild(NamedTuple):
 
     def note(self, data: Trajectories) -> str:
         first = _table(data, self.role)[self.rows[0], self.column]
+        first += data.observation_space.origin[self.column] if self.role == "observation" else 0
         rows = ", ".join(map(str, self.rows[:_ROWS_SHOWN])) + ", ..." * (
             len(self.rows) > _ROWS_SHOWN
         )
@@ -61,7 +63,9 @@ def tamed(data: Trajectories, found: list[Wild] | None = None) -> Trajectories:
     tables: dict[str, np.ndarray] = {}
     for role, column, _, rows in find_wild(data) if found is None else found:
         if role != "reward":
-            table = tables[role] = tables[role] if role in tables else _table(data, role).copy()
+            table = tables[role] = (
+                tables[role] if role in tables else storage.copied(_table(data, role))
+            )
             sound = np.delete(np.arange(data.steps), rows)
             table[rows, column] = table[
                 sound[np.maximum(np.searchsorted(sound, rows) - 1, 0)], column

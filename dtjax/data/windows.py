@@ -62,6 +62,13 @@ def held_out_episodes(episodes: int, fraction: float) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(episodes)[:count])
 
 
+def held_out(data: Trajectories, fraction: float) -> np.ndarray:
+    """The episodes that the log itself sets aside, if any are wanted, or else a draw."""
+    if fraction and data.held_out is not None and 0 < data.held_out.sum() < data.episodes:
+        return np.flatnonzero(data.held_out)
+    return held_out_episodes(data.episodes, fraction)
+
+
 def visible(timestep: Int[Array, "B T"], band: int) -> Bool[Array, "B T T"]:
     """Which steps each step may read: itself and up to `band - 1` before it in its episode."""
     back = np.subtract.outer(*[np.arange(timestep.shape[-1])] * 2)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dtjax.data.spaces import Field, Space
+from dtjax.data.fields import Field
+from dtjax.data.spaces import Space
 from dtjax.errors import DtjaxError
 
 
@@ -26,11 +27,11 @@ def check_spaces(observations: Space, actions: Space, env: Any, owner: str, env_
 def _same_size(ours: Field, theirs: Field | None) -> bool:
     if theirs is None or "image" in (ours.kind, theirs.kind):
         return theirs is not None and (ours.kind, ours.shape) == (theirs.kind, theirs.shape)
-    return math.prod(ours.shape) == math.prod(theirs.shape)
+    return math.prod(ours.shape) == math.prod(theirs.shape) and not ours.is_coded
 
 
 def _fits(ours: Field, theirs: Field) -> bool:
-    if not _same_size(ours, theirs) or ours.is_coded:
+    if not _same_size(ours, theirs):
         return False
     if not all(ours.choices):
         return theirs.kind == "box"

@@ -54,9 +54,11 @@ class Compiled:
             self._inputs.mask[slot] = [flags.get(choice, True) for choice in wanted]
 
     def observe(self, slot: int, observation: Any, reward: float, seed: int, step: int) -> None:
-        inputs, fields = self._inputs, self._policy.observation_space.leaves(observation)
-        for column, field in zip(inputs.observation, fields, strict=True):
-            column[slot] = np.reshape(field, column.shape[1:])
+        inputs, space = self._inputs, self._policy.observation_space
+        for at, leaf in enumerate(space.leaves(observation)):
+            field, column = space.fields[at], inputs.observation[at]
+            leaf = field.sent(np.asarray(leaf)) if field.origin else leaf
+            column[slot] = np.reshape(leaf, column.shape[1:])
         inputs.reward[slot], inputs.seed[slot], inputs.step[slot] = reward, seed, step
 
     def decide(self, slots: list[int]) -> list[tuple[Any, bool]]:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from dtjax.base import Distribution
+from dtjax.data.fields import Field
 from dtjax.data.scaling import Scaling
 from dtjax.data.spaces import Space
 from dtjax.errors import DtjaxError, first_line
@@ -48,11 +49,16 @@ class ExportedPolicy(Pytree):
     ) -> Tree:
         space = self.observation_space
         fields = zip(space.leaves(observation), space.fields, strict=True)
-        raw = space.assemble([jnp.asarray(leaf, f.dtype).reshape(f.shape) for leaf, f in fields])
+        raw = space.assemble([_as_exported(jnp.asarray(leaf), field) for leaf, field in fields])
         step, masks = (self._call("act"), ()) if mask is None else (self._call("masked"), (mask,))
         action, state, info = step(state, raw, reward, jax.random.key_data(key), *masks)
         kinds = (kind for kind in (Plan, Distribution) if set(info) == set(kind._fields))
         return action, state, next(kinds, dict)(**info)
+
+
+def _as_exported(leaf: Array, field: Field) -> Array:
+    has_remainders = field.origin and leaf.size > field.columns
+    return leaf if has_remainders else field.sent(leaf.reshape(field.shape))
 
 
 def read_export(path: PathLike) -> ExportedPolicy:

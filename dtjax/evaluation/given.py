@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from dtjax.data.fields import Field
 from dtjax.data.scaling import with_margin
-from dtjax.data.spaces import Field, Space
+from dtjax.data.spaces import Space
 from dtjax.errors import DtjaxError
 
 REWARD = Field((), "box", ())
@@ -16,7 +17,12 @@ def checked(value: Any, field: Field, batch: tuple[int, ...], what: str) -> np.n
     """Our own copy of `value`, as the caller may reuse its buffer."""
     shape = batch + field.shape
     try:
-        array = np.array(value, np.float32 if field.kind != "image" else None)
+        if field.values or field.origin:
+            array = field.numbers(value)
+        else:
+            array = np.array(value, np.float32 if field.kind != "image" else None)
+    except DtjaxError:
+        raise
     except (TypeError, ValueError):
         array = np.array(None)
     if array.shape != shape and array.dtype != object and array.size == np.prod(shape):
@@ -29,16 +35,18 @@ def checked(value: Any, field: Field, batch: tuple[int, ...], what: str) -> np.n
     elif field.kind == "image":
         problem = "" if array.dtype == np.uint8 else f"is {array.dtype}; pass the image as uint8"
     elif not np.isfinite(array).all():
-        problem = "holds NaN or infinity; pass finite numbers"
+        first = np.argwhere(~np.isfinite(array.reshape(-1, field.columns)))[0, 1]
+        where = f" in {field.names[first]}" if field.names else ""
+        problem = f"holds NaN or infinity{where}; pass finite numbers"
     elif field.kind == "discrete" and (array != array.round()).any():
         problem = f"is not a whole number; pass a value of {field}"
     else:
         problem = ""
     if problem:
         raise DtjaxError(f"The {' '.join(filter(None, [what, field.name]))} {problem}.")
-    if field.kind == "discrete":
-        array = array.clip(-(2**30), 2**30)
-    return array.astype(field.dtype, copy=False)
+    if field.dtype == np.int32:
+        array = array.round().clip(-(2**30), 2**30)
+    return field.sent(array)
 
 
 def flat_action(taken: Any, space: Space, batch: tuple[int, ...]) -> np.ndarray:
@@ -107,7 +115,7 @@ class Range:
     @property
     def _is_plain(self) -> bool:
         first, *others = self._space.fields
-        return not others and first.kind == "box" and len(first.shape) == 1
+        return not others and first.kind == "box" and len(first.shape) == 1 and not first.origin
 
     def _flat(self, leaves: list[np.ndarray], batch: tuple[int, ...]) -> Any:
-        return self._space.flatten(self._space.assemble(leaves), batch).vector
+        return self._space.received(self._space.assemble(leaves), batch).vector

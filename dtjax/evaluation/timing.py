@@ -2,6 +2,8 @@
 
 import time
 
+import numpy as np
+
 from dtjax.base import Policy
 from dtjax.evaluation.actor import Actor
 
@@ -11,7 +13,8 @@ def decision_seconds(
 ) -> list[float]:
     """Times `Actor.act` for about `budget` seconds; at least three times, unless that is slow."""
     space = policy.observation_space
-    observation, end = space.assemble(space.zeros(batch)), time.perf_counter() + budget
+    observation = space.raw(np.zeros((*batch, space.columns), np.float32))
+    end = time.perf_counter() + budget
     seconds: list[float] = []
     while (len(seconds) < 3 and sum(seconds) < 5) or time.perf_counter() < end:
         start = time.perf_counter()

@@ -110,12 +110,12 @@ class Goal(Pytree):
         if request is None and self.is_observed:
             return None
         leaves = map(np.ravel, jax.tree.leaves(request))
-        flat = np.concatenate([np.zeros(0), *leaves], dtype=np.float32)
+        flat = np.concatenate([np.zeros(0), *leaves], dtype=float)
         if len(flat) != len(self.columns) or not np.isfinite(flat).all():
             raise DtjaxError(
                 f"This model needs a goal of {len(self.columns)} finite numbers; pass it as --goal."
             )
-        return flat
+        return (flat - self.space.origin[self.columns]).astype(np.float32)
 
     def start(self, request: Tree) -> Tree:
         return ()

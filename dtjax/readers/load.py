@@ -1,68 +1,104 @@
-"""`dtjax.load`: picks the reader for a source."""
+"""`dtjax.load`: sends every source down the one path."""
 
 import dataclasses
+import itertools
 import os
-import re
-import zipfile
-import zlib
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
-from dtjax.data.joining import join
-from dtjax.data.trajectories import Trajectories
+from dtjax.data.joining import join, joined_name
+from dtjax.data.trajectories import Task, Trajectories
 from dtjax.envs.catalog import EnvLike, as_task, make
 from dtjax.envs.compatibility import check_spaces
-from dtjax.errors import DtjaxError, first_line
-from dtjax.folders import as_path
-from dtjax.readers import arrays, hdf5, minari, npz, tables
+from dtjax.errors import DtjaxError
+from dtjax.readers.build import build
+from dtjax.readers.faults import reading_from
+from dtjax.readers.joined import joined
 from dtjax.readers.names import Columns
-
-_MINARI_ID = re.compile(r"[\w-]+(/[\w-]+)*-v\d+")
-_DAMAGE = (OSError, EOFError, KeyError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
+from dtjax.readers.options import Reading
+from dtjax.readers.part import Part
+from dtjax.readers.sources import is_named, lasting_name, name_of, parts_of
 
 
 def load(
     *sources: Any,
     columns: Columns | None = None,
+    types: Mapping[str, Literal["continuous", "discrete"]] | None = None,
+    reward: str | None = None,
     decimal: Literal[".", ","] | None = None,
     best: float | None = None,
     delay_rewards: bool = False,
     env: EnvLike | None = None,
 ) -> Trajectories:
-    """Reads, checks and joins logged episodes.
+    """Reads, joins and checks logs. `notes` of the result says what was interpreted.
 
     Args:
-        sources: Minari ids or folders; HDF5, npz, CSV or Parquet files; dicts of flat arrays;
-            lists of episodes; DataFrames; or `MinariDataset`s.
+        sources: Files, folders, patterns such as "logs/*.csv", or Minari ids; dicts of flat
+            arrays; lists of episodes or of steps; DataFrames; or `MinariDataset`s.
         columns: Names for roles that are not found by themselves, such as
-            `{"observation": "x,y,joint_*", "reward": "profit"}`.
+            `{"observation": "x,y,joint_*", "time": "when"}`. With "", no column has that role.
+        types: Whether a column is continuous or discrete, where its values would not tell.
+        reward: A formula of columns, such as `"price * sold - abs(level - 5)"`.
         decimal: A table's decimal mark, where its numbers leave that open.
         best: Keep this fraction of the episodes, those with the highest returns.
         delay_rewards: Move each episode's return to its last step.
         env: The data's environment, checked against the data: an id, an instance or a factory.
     """
-    if len(sources) == 1 and isinstance(sources[0], (list, tuple)) and _all_named(sources[0]):
-        sources = tuple(sources[0])
+    options = {"columns": columns, "types": types, "reward": reward, "decimal": decimal}
+    return load_with(sources, options | {"best": best, "delay_rewards": delay_rewards}, env)
+
+
+def load_with(
+    sources: Sequence[Any],
+    options: Mapping[str, Any],
+    env: EnvLike | None = None,
+    as_first_released: bool = False,
+) -> Trajectories:
+    """`options` are those of `load`, as a recipe keeps them."""
+    if len(sources) == 1 and isinstance(sources[0], (list, tuple)) and _all_whole(sources[0]):
+        sources = sources[0]
     if not sources:
         raise DtjaxError("No data was given; pass a file, a Minari id or arrays.")
-    data = join([_load_one(source, columns, decimal) for source in sources])
-    if best is not None:
-        data = data.best(best)
-    if delay_rewards:
+    about = {name: options.get(name) for name in ("columns", "types", "reward", "decimal")}
+    reading = dataclasses.replace(Reading.of(**about), as_first_released=as_first_released)
+    sets: list[Trajectories] = []
+    tasks: list[tuple[str, Task]] = []
+    together = (list(g) for _, g in itertools.groupby(sources, lambda s: type(s) is Trajectories))
+    for own in ([source] for source in sources) if as_first_released else together:
+        if not isinstance(own[0], Trajectories):
+            parts = (part for source in own for part in parts_of(source, reading))
+            found = list(from_parts(_noting_tasks(parts, tasks), reading))
+            if not found:
+                raise DtjaxError(f"{joined_name(list(map(name_of, own)))}: it has no episodes.")
+            own = found
+        elif len(own) == len(sources) and any(about.values()):
+            raise DtjaxError(
+                f"{own[0].name} is loaded already; give those options when reading it."
+            )
+        sets += own
+        tasks += [(data.name, data.task) for data in own if data.task]
+    data = dataclasses.replace(
+        join(sets), task=_common_task(tasks, insists=env is None and not as_first_released)
+    )
+    if not all(isinstance(source, Trajectories) for source in sources):
+        data = dataclasses.replace(data, name=joined_name(list(map(name_of, sources))))
+    if options.get("best") is not None:
+        data = data.best(options["best"])
+    if options.get("delay_rewards"):
         data = data.delayed()
     if env is not None:
         data = with_environment(data, env)
-    if all(isinstance(source, (str, os.PathLike)) for source in sources):
-        paths = [str(as_path(s).resolve()) if as_path(s).exists() else str(s) for s in sources]
-        options = {
-            "columns": columns,
-            "decimal": decimal,
-            "best": best,
-            "delay_rewards": delay_rewards,
-        }
-        data = dataclasses.replace(data, recipe={"sources": paths, **options})
+    if all(map(is_named, sources)):
+        recipe = {"sources": list(map(lasting_name, sources)), **options}
+        data = dataclasses.replace(data, recipe=recipe)
     return data
+
+
+def from_parts(parts: Iterable[Part], reading: Reading) -> Iterator[Trajectories]:
+    """One set for each run of parts with the same columns."""
+    for log in joined(parts, reading):
+        with reading_from(log.name):
+            yield build(log, reading)
 
 
 def with_environment(data: Trajectories, env: EnvLike) -> Trajectories:
@@ -72,70 +108,25 @@ def with_environment(data: Trajectories, env: EnvLike) -> Trajectories:
     return dataclasses.replace(data, task=task)
 
 
-def _all_named(items: Any) -> bool:
-    return len(items) > 0 and all(isinstance(i, (str, os.PathLike, Trajectories)) for i in items)
+def _all_whole(items: Any) -> bool:
+    """Each is a source of its own, and not an episode or a step."""
+    whole = (isinstance(i, (str, os.PathLike, Trajectories)) or hasattr(i, "iloc") for i in items)
+    return len(items) > 0 and all(whole)
 
 
-def _load_one(source: Any, columns: Columns | None, decimal: str | None) -> Trajectories:
-    if isinstance(source, Trajectories):
-        return source
-    named = isinstance(source, (str, os.PathLike))
-    name = os.fspath(source) if named else f"The {type(source).__name__}"
-    try:
-        if named:
-            data = _read_path(as_path(source), columns, decimal)
-        else:
-            data = _read_object(source, columns, decimal)
-    except DtjaxError as error:
-        raise DtjaxError(f"{name}: {str(error)[0].lower()}{str(error)[1:]}") from error
-    except PermissionError as error:
-        raise DtjaxError(f"{name}: reading it is not permitted; check its permissions.") from error
-    except _DAMAGE as error:
-        if not named:
-            raise
-        raise DtjaxError(
-            f"{name}: it is damaged or cut off ({first_line(error)}); copy or fetch it again."
-        ) from error
-    return dataclasses.replace(data, name=name if named else type(source).__name__)
+def _noting_tasks(parts: Iterable[Part], tasks: list[tuple[str, Task]]) -> Iterator[Part]:
+    for part in parts:
+        tasks += [(part.source, part.task)] if part.task else []
+        yield part
 
 
-def _read_object(source: Any, columns: Columns | None, decimal: str | None) -> Trajectories:
-    if isinstance(source, Mapping):
-        return arrays.from_arrays(source, columns)
-    if hasattr(source, "iloc"):
-        return tables.from_frame(source, columns, decimal)
-    if hasattr(source, "episode_indices"):
-        return minari.read_dataset(source)
-    if isinstance(source, (list, tuple)):
-        return arrays.from_episodes(source, columns)
-    raise DtjaxError(
-        "this is no source; pass a path, a dict of arrays, a list of episodes or a DataFrame."
-    )
-
-
-def _read_path(path: Path, columns: Columns | None, decimal: str | None) -> Trajectories:
-    if path.is_dir():
-        return minari.read_folder(path)
-    if not path.exists():
-        if _MINARI_ID.fullmatch(path.as_posix()):
-            return minari.read_folder(minari.locate(path.as_posix()))
-        raise DtjaxError("there is no such file; a Minari id ends in a version, such as -v0.")
-    if (path.parent / "metadata.json").exists() and path.name in (
-        "main_data.hdf5",
-        "metadata.json",
-    ):
-        return minari.read_folder(path.parent)
-    with path.open("rb") as file:
-        start = file.read(4)
-    suffix = path.suffix.lower()
-    if start[:1] == b"\x80" or suffix in (".pkl", ".pickle", ".pt", ".pth"):
-        raise DtjaxError(npz.PICKLE_REFUSAL)
-    if start == b"\x89HDF" or suffix in (".h5", ".hdf5"):
-        return hdf5.read_hdf5(path, columns)
-    if suffix == ".npz":
-        return npz.read_npz(path, columns)
-    if start == b"PAR1" or suffix in (".parquet", ".pq"):
-        return tables.read_parquet(path, columns, decimal)
-    if suffix in (".csv", ".tsv", ".txt", ".tab"):
-        return tables.read_csv(path, columns, decimal)
-    raise DtjaxError("its format is unknown; use Minari, HDF5, .npz, CSV or Parquet.")
+def _common_task(tasks: list[tuple[str, Task]], insists: bool) -> Task | None:
+    for name, task in tasks:
+        if task.id != tasks[0][1].id and insists:
+            raise DtjaxError(
+                f"{name} is from {task.id}, but {tasks[0][0]} is from {tasks[0][1].id}; join only "
+                "data from one task or, if they are one, name it with --env."
+            )
+        if (task.id, task.options) != (tasks[0][1].id, tasks[0][1].options):
+            return None
+    return tasks[0][1] if tasks else None

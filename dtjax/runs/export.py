@@ -104,17 +104,13 @@ def _largest_difference(policy: Policy, live: Actor, exported: Actor) -> float:
     scaling = policy.scaling if isinstance(policy, TrainedPolicy) else None
     mean, deviation = (scaling.mean, scaling.deviation) if scaling else (0, 1)
     for _ in range(_CHECKED_STEPS):
-        vector = iter(np.asarray(mean + deviation * rng.normal(size=space.columns)))
-        leaves = []
-        for field in space.fields:
-            values = np.array([next(vector) for _ in range(field.columns)])
-            if field.kind == "discrete":
-                values = field.low + rng.integers(field.choices)
-            leaves.append(
-                rng.integers(256, size=field.shape, dtype=np.uint8)
-                if field.kind == "image"
-                else values.reshape(field.shape)
-            )
+        vector = np.asarray(mean + deviation * rng.normal(size=space.columns), np.float32)
+        choices = np.array(space.choices, np.float32)
+        vector = np.where(choices > 0, np.floor(choices * rng.random(space.columns)), vector)
+        leaves = [
+            rng.integers(256, size=field.shape, dtype=np.uint8) if field.kind == "image" else leaf
+            for field, leaf in zip(space.fields, space.leaves(space.raw(vector)), strict=True)
+        ]
         step = space.assemble(leaves), rng.normal()
         with warnings.catch_warnings(action="ignore", category=DtjaxWarning):  # of the data's range
             ours, theirs = (

@@ -6,11 +6,11 @@ XLA promises none of these options, so each is tried first and left out if it is
 import functools
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Literal
 
 import jax
 
+from dtjax.folders import cache_folder
 from dtjax.runtime import hardware
 
 Kind = Literal["large", "small", "brief", "once"]  # of program
@@ -68,7 +68,7 @@ def jit(
 
 def keep_compiled_programs() -> None:
     """A second command then starts seconds sooner. JAX_ENABLE_COMPILATION_CACHE=0 opts out."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dtjax"
+    folder = cache_folder()
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ and os.access(
         next(p for p in folder.parents if p.exists()), os.W_OK
     ):

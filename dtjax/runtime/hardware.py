@@ -47,7 +47,14 @@ def device_name() -> str:
 
 
 def host_memory() -> int:
-    return int(min(psutil.virtual_memory().total, container.memory()))
+    return int(min(_installed_memory(), container.memory()))
+
+
+@functools.cache
+def _installed_memory() -> float:
+    """Or less, under `ulimit -d`."""
+    limited = hasattr(psutil, "RLIMIT_DATA") and psutil.Process().rlimit(psutil.RLIMIT_DATA)[0]
+    return float(min(psutil.virtual_memory().total, limited if limited > 0 else math.inf))
 
 
 def device_memory() -> int:

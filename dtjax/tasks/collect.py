@@ -14,6 +14,8 @@ import numpy as np
 
 from dtjax.base import Policy
 from dtjax.console import progress_bar
+from dtjax.data import storage
+from dtjax.data.joining import join
 from dtjax.data.spaces import Space
 from dtjax.data.trajectories import Task, Trajectories
 from dtjax.envs.catalog import EnvLike, as_task, make, maker
@@ -24,8 +26,9 @@ from dtjax.evaluation.hosted import Episode, Hosted
 from dtjax.evaluation.pool import Pool
 from dtjax.evaluation.step import episode_seeds
 from dtjax.folders import PathLike, as_path, check_unused, new_folder
-from dtjax.readers.arrays import check_size, from_episodes
-from dtjax.readers.load import load
+from dtjax.readers.formats import objects
+from dtjax.readers.load import from_parts, load
+from dtjax.readers.options import Reading
 from dtjax.settings import Episodes
 from dtjax.tasks import behaviours
 
@@ -126,10 +129,12 @@ def collect(
     with Pool(maker(logged_in)) as pool:
         env = pool.example
         spaces = Space.from_gymnasium(env.observation_space), Space.from_gymnasium(env.action_space)
-        try:
-            check_size(2 * steps * sum(array.nbytes for space in spaces for array in space.zeros()))
-        except DtjaxError as error:
-            raise DtjaxError(f"A set of {steps:,} steps is too large: {error}") from error
+        size = 2 * steps * sum(array.nbytes for space in spaces for array in space.zeros())
+        if size > (limit := storage.memory_limit()):
+            raise DtjaxError(
+                f"A set of {steps:,} steps is too large: it needs {size / 1e9:,.1f} GB, above the "
+                f"limit of a third of the memory ({limit / 1e9:,.1f} GB); collect it in parts."
+            )
         behaviour = recipe.behaviour(*spaces, env)
         if isinstance(behaviour, Policy):
             seen, done = behaviour.observation_space, behaviour.action_space
@@ -137,7 +142,9 @@ def collect(
         driver = Hosted(pool, max_steps=max_steps, record=True, policy_stops=recipe.stops)
         episodes = _log(driver, behaviour, steps, seed, progress)
     if out is None:
-        data = dataclasses.replace(from_episodes(episodes, spaces=spaces), name=task.id)
+        reading, about = Reading(), {"declared": objects.declared(*spaces), "source": task.id}
+        parts = (objects.episode(each, at, reading, **about) for at, each in enumerate(episodes))
+        data = join(list(from_parts(parts, reading)))
     else:
         _write_minari(as_path(out), episodes, env, task)
         data = load(out)

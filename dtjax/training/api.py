@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from dtjax.algorithm import MAIN, Algorithm, check_trainable
-from dtjax.console import warn
+from dtjax.console import tell, warn
 from dtjax.data.joining import conform
 from dtjax.data.trajectories import Profile, Trajectories
 from dtjax.data.wild import find_wild, tamed
-from dtjax.data.windows import held_out_episodes
+from dtjax.data.windows import held_out
 from dtjax.envs.catalog import EnvLike
 from dtjax.errors import DtjaxError, require
 from dtjax.evaluation.evaluate import evaluate
@@ -75,6 +75,8 @@ def train(
         check_unused(as_path(out), "choose another --out, or continue it with dtjax resume")
     data = data if isinstance(data, Trajectories) else load(data)
     data = data if env is None else with_environment(data, env)
+    if progress and hosts.is_first():
+        tell(data.notes)
     if monitoring.eval_every and data.task is None:
         raise DtjaxError(f"{data.name} names no environment to evaluate in; pass --env.")
     source = (
@@ -83,17 +85,16 @@ def train(
     if source:
         data = numbered_like(source, data)
     configs = config.stages(stage_options, Profile.of(data), data.steps)
-    for helper in configs.values():
-        check_trainable(helper, as_helper=True)
+    for each in reversed(configs.values()):
+        check_trainable(each, as_helper=True)
+        if each.needs_rewards:
+            data.need_rewards(type(each).__name__, ", or imitate it with BC or TT")
     about_validation = None
     if validation is not None:
-        validation = conform(sources.load_like(data, validation), data)
+        validation = conform(sources.load_like(data.recipe, validation), data)
         about_validation, validation = sources.describe(validation), tamed(validation)
         configs = {stage: each.replace(held_out=0.0) for stage, each in configs.items()}
-    elif (
-        config.held_out > Training.held_out
-        and not held_out_episodes(data.episodes, config.held_out).size
-    ):
+    elif config.held_out > Training.held_out and not held_out(data, config.held_out).size:
         warn(f"A share of {config.held_out:g} holds out none of {data.episodes} episodes.")
     wild = list(find_wild(data))
     for cells in wild:
@@ -138,6 +139,8 @@ def resume(
     with folder.locked() if writes else contextlib.nullcontext():
         run = folder.run
         data = sources.reload(run, data)
+        if progress and writes:
+            tell(data.notes)
         if run.validation:
             validation = sources.reload(run, validation, "validation")
         task = run.task or data.task

@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Array
 
 from dtjax.base import Helper, Learner, Metrics, Params
+from dtjax.data import windows
 from dtjax.data.trajectories import Trajectories
-from dtjax.data.windows import Split, held_out_episodes
+from dtjax.data.windows import Split
 from dtjax.runtime import compiler, hardware
 from dtjax.runtime.batches import Sharing
 from dtjax.runtime.numerics import exactly
@@ -111,7 +112,7 @@ class Engine:
         def split(steps: Tree, rows: np.ndarray) -> Split:
             return Split(steps, to_sampler(np.flatnonzero(rows).astype(np.int32)))
 
-        episodes = held_out_episodes(data.episodes, settings.held_out)
+        episodes = windows.held_out(data, settings.held_out)
         held = np.repeat(np.isin(np.arange(data.episodes), episodes), data.lengths)
         self._data = split(to_sampler(steps), ~held)
         held_out = split(self._data.steps, held)

@@ -37,9 +37,8 @@ def inherit(source: Agent, learner: Learner, seeds: tuple[int, ...]) -> tuple[Le
                 f"The run to start from has {name}={getattr(old, name)}, not {getattr(new, name)}; "
                 "use its settings, as in restore(run).config.replace(steps=...)."
             )
-    profile = dataclasses.replace(
-        source.learner.profile, rewards_delayed=learner.profile.rewards_delayed
-    )
+    rewards = {name: getattr(learner.profile, name) for name in ("rewards_delayed", "has_rewards")}
+    profile = dataclasses.replace(source.learner.profile, **rewards)
     # A seed continues from its namesake, or else from the source's first.
     rows = np.array([source.seeds.index(seed) if seed in source.seeds else 0 for seed in seeds])
     held = {k: v for k, v in source.checkpoints[MAIN].rest.items() if k.startswith("held")}

@@ -94,15 +94,16 @@ def test_small_plants_are_improved_or_left_alone(task, config, least):
         assert found >= logged + least * (best - logged), use
 
 
-@pytest.mark.parametrize(("arrivals", "fixed"), [(2, True), (0, False), (10, False)])
-def test_only_a_rarely_reached_goal_gets_the_critic_with_a_fixed_pull(arrivals, fixed):
+@pytest.mark.parametrize(("arrivals", "far"), [(2, True), (0, False), (10, False)])
+def test_only_a_rarely_reached_goal_gets_a_critic_that_looks_far(arrivals, far):
     last = np.arange(50) % 5 == 4
     paid = last & (np.arange(50) < 5 * arrivals)
     ends = {"rewards": 1.0 * paid, "terminals": paid, "timeouts": last & ~paid}
     profile = Profile.of(dtjax.load(arrays([5] * 10) | ends))
     alone = dtjax.Critic().stages(None, profile, 50)["agent"]
     helper = dtjax.TT().stages(dtjax.TT.stage_options(critic=True), profile, 50)["critic"]
-    assert alone == helper and bool(alone.cloning) == fixed
+    assert alone == helper and (alone.discount, alone.cloning) == (0.997 if far else 0.99, None)
+    assert dtjax.Critic(discount=0.99).stages(None, profile, 50)["agent"].discount == 0.99
 
 
 @pytest.mark.parametrize(

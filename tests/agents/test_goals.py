@@ -27,7 +27,7 @@ def test_a_critic_ranks_the_beams_of_a_goal_model(data):
 
 def test_a_logged_step_is_imagined_towards_where_its_episode_ended(data):
     agent, vectors = random_agent(GOALS, data), data.observations.vector
-    past = logged_past(world_model(agent, data), data, np.array([0, 11, 12]))
+    past = logged_past(world_model(agent), data, np.array([0, 11, 12]))
     np.testing.assert_array_equal(past.goal, vectors[[11, 11, 18]])
     usual, same, other = (
         dtjax.imagine(agent, data, horizon=2, samples=4, goal=goal).rewards

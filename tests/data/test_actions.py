@@ -64,8 +64,7 @@ def test_a_table_may_hold_words_in_any_case_beside_numbers_and_masks(tmp_path):
     np.testing.assert_array_equal(data.masks, flags)
     words[9] = ""
     pandas.DataFrame(table).to_csv(tmp_path / "log.csv", index=False)
-    with pytest.raises(dtjax.DtjaxError, match="episode 1, step 1"):
-        dtjax.load(tmp_path / "log.csv")
+    assert dtjax.load(tmp_path / "log.csv").lengths[:4].tolist() == [8, 1, 6, 8]
 
 
 def test_joined_sets_and_validation_sets_agree_on_what_each_choice_means():

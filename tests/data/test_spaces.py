@@ -46,7 +46,7 @@ def test_dict_order_does_not_matter():
 @pytest.mark.parametrize("shape", [(8, 9, 3), (3, 8, 9), (8, 9)])
 def test_images_stay_uint8_with_channels_last(shape):
     raw = np.zeros((2, *shape), np.uint8)
-    (image,) = Space.infer(raw).flatten(raw, (2,)).images
+    (image,) = dtjax.load({"obs": raw, "action": [0, 1]}).observations.images
     assert image.dtype == np.uint8 and image.shape[:3] == (2, 8, 9) and image.ndim == 4
 
 

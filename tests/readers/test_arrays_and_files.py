@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given, strategies as st
 
 import dtjax
-from dtjax.runtime import hardware
 from tests.support import TINY, arrays
 
 layouts = st.lists(st.integers(1, 6), min_size=1, max_size=6)
@@ -102,7 +101,7 @@ def test_other_faults_name_their_cause():
         ({name: column[:0] for name, column in raw.items()}, "no episodes"),
         ([], "no episodes"),
         ({"x": [1], "y": [2]}, r"no observation was found among \[x, y\]"),
-        ({name: raw[name] for name in list(raw)[:3]}, "nothing marks where episodes end"),
+        (raw | {"indices": [5, 3]}, "'indices' is neither a flag .* nor the rising offsets"),
         ("missing.npz", "no such file"),
     ]:
         with pytest.raises(dtjax.DtjaxError, match=message):
@@ -133,10 +132,11 @@ def test_pickles_are_never_opened(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_set_larger_than_memory_is_refused_before_reading(tmp_path):
+@pytest.mark.parametrize(("steps", "columns"), [(2**31, 1), (2**30, 2**20)])
+def test_a_set_beyond_the_index_or_the_disk_is_refused_before_reading(tmp_path, steps, columns):
     with h5py.File(tmp_path / "huge.h5", "w") as file:
-        for name in ("observations", "actions", "rewards", "terminals"):
-            file.create_dataset(name, (hardware.host_memory(),), np.float32, chunks=True)
+        for name in ("observations", "actions"):
+            file.create_dataset(name, (steps, columns), np.float32, chunks=(1, 1))
     with pytest.raises(dtjax.DtjaxError, match="above the limit"):
         dtjax.load(tmp_path / "huge.h5")
 
@@ -155,15 +155,33 @@ REFERENCE = {
     "robomimic/lift_low_dim.hdf5": (2, 117, 5),
     "robomimic/lift_image.hdf5": (1, 48, 6),
     "csv/acrobot_dataset.csv": (30, 9804, -326.23),
+    "rllib/cartpole-v1_large": (21, 4137, 197),
+    "rllib/cartpole.jsonl": (3, 102, 34),
+    "stable-baselines/expert_pendulum.npz": (100, 20_000, -149.87),
+    "imitation/cartpole.npz": (57, 26_964, 473.05),
+    "lerobot/g1": (3, 1215, 0),
+    "pusht/pusht_cchi_v7_replay.zarr": (206, 25_650, 0),
+    "csv/glucose": (2, 960, None),
+    "csv/industrial.csv": (1, 1500, -741_818),
+}
+OPTIONS = {
+    "csv/glucose": {"columns": {"observation": "CGM", "action": "insulin"}, "reward": "-Risk"},
+    "csv/industrial.csv": {
+        "columns": {"observation": "Load,*Temp", "action": "Velocity,Gain", "reward": "RewardTotal"}
+    },
 }
 
 
 @pytest.mark.parametrize("name", REFERENCE)
 def test_public_logs_give_their_known_figures(reference, name):
-    data = dtjax.load(reference / name)
-    assert (data.episodes, data.steps, data.returns.mean()) == pytest.approx(
-        REFERENCE[name], abs=0.01
+    pytest.importorskip("pandas")
+    data, (episodes, steps, mean) = (
+        dtjax.load(reference / name, **OPTIONS.get(name, {})),
+        REFERENCE[name],
     )
+    assert (data.episodes, data.steps) == (episodes, steps)
+    assert mean is None or data.returns.mean() == pytest.approx(mean, abs=0.01, rel=1e-6)
+    assert data.has_rewards != name.startswith(("lerobot", "pusht"))
     assert any("come in runs" in note for note in data.notes) == ("diverse" in name)
 
 

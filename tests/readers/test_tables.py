@@ -54,6 +54,13 @@ VARIANTS = {
     "out of order": HEADER + "\n".join(ROWS[i] for i in (1, 3, 2, 0)),
     "repeated header": HEADER + "\n".join([*ROWS[:2], HEADER.strip(), *ROWS[2:]]),
     "final observations": CLEAN + "9,2,0,0,,,\n7,2,0,0,,,\n",
+    "a total": CLEAN + "Total,,4.75,8.375,1,3,1\n",
+    "19-digit ids": CLEAN.replace("\n7,", "\n1700000000000000001,").replace(
+        "\n9,", "\n1700000000000000002,"
+    )
+    + "\n\n",
+    "ids 1.1 and 1.10": CLEAN.replace("\n7,", "\n1.1,").replace("\n9,", "\n1.10,"),
+    "a column twice": "\n".join(f"{line},{line.split(',')[2]}" for line in CLEAN.splitlines()),
     "no ids": "\n".join(line.split(",", 1)[1] for line in CLEAN.splitlines()),
 }
 
@@ -67,14 +74,17 @@ def test_tables_as_people_save_them(tmp_path, name):
     ("text", "message"),
     [
         (CLEAN.replace("3.125", "abc"), "'abc' in column 'obs_1', line 4, is not a number"),
-        (CLEAN.replace("3.125", ""), r"observation\[1\] is nan in episode 1, step 0"),
-        (CLEAN.replace("0.2,2,", "0.2,,"), "reward.* is nan in episode 0, step 1"),
+        (CLEAN.replace("3.125", "inf"), r"obs_1 is inf in episode 1, step 0 \(line 4\)"),
+        (CLEAN.removeprefix(HEADER), "no header"),
+        (CLEAN.replace("9,", "Köhler,").encode("cp1252"), "not UTF-8"),
+        ((CLEAN + 200 * "\n" + "ö").encode("cp1252"), "not UTF-8"),
+        ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (CLEAN.replace("3.125", "3,125"), "line 4 has more cells"),
         (CLEAN.replace(".", ","), "more cells|do not match"),
         (CLEAN.replace("9,1,", "9,0,"), "line 5 has no step number, or one that"),
         (CLEAN.replace("9,1,", ",1,"), "line 5 has no 'episode'"),
         (CLEAN.replace("obs_1", "obs_0"), "two columns are named 'obs_0'"),
-        (CLEAN.replace("reward", "gain"), "no reward was found.*--columns reward=NAME"),
+        (CLEAN.replace("action", "u"), "no action was found.*--columns action=NAME"),
         (CLEAN.replace(",", ";").replace("0.1", "0,1"), "decimal commas"),
         ("obs;action;reward;done\n1,234;1;2;1\n", "decimal or a thousands comma"),
         (CLEAN.encode("utf-16"), "save it as CSV UTF-8"),

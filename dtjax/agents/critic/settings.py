@@ -120,7 +120,8 @@ class Guided(Algorithm):
         return self.advantage
 
     def helpers(self, options: CriticStage, profile: Any) -> dict[str, Algorithm]:
-        wanted = self.follows_advantage and not profile.observation_space.has_images
+        learnable = profile.has_rewards and not profile.observation_space.has_images
+        wanted = self.follows_advantage and learnable
         helpers: dict[str, Algorithm] = {ADVANTAGE: Advantage()} if wanted else {}
         critic: Any = options.critic
         if not critic and options.critic_steps is None:

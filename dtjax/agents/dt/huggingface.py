@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from dtjax.agents.dt.learner import DTLearner
 from dtjax.agents.dt.settings import DT
 from dtjax.algorithm import MAIN
+from dtjax.data.fields import Field
 from dtjax.data.scaling import Scaling, moments
-from dtjax.data.spaces import Field, Space
+from dtjax.data.spaces import Space
 from dtjax.data.trajectories import Profile
 from dtjax.envs.catalog import EnvLike, as_task
 from dtjax.errors import DtjaxError, first_line, require

@@ -91,4 +91,5 @@ class BC(DT):
     """Behaviour cloning: the Decision Transformer without the return."""
 
     reads_return = False
+    needs_rewards = False
     policy_options = BCOptions

@@ -35,7 +35,8 @@ def draw_all(
     seed: int = 0,
 ) -> dict[str, Any]:
     """Writes four figures into `out`, and returns the numbers behind them."""
-    policy = imagine.world_model(agent, data)
+    policy = imagine.world_model(agent)
+    data = imagine.as_modelled(agent, data)
     episode = int(data.lengths.argmax()) if episode is None else episode
     first = imagine.row_of(data, episode, 0)
     step = int(data.lengths[episode]) // 4 if step is None else step
@@ -59,9 +60,9 @@ def draw_all(
         actions=actions,
         seed=seed,
     )
-    states = data.observation_space.flatten(raw.states, raw.rewards.shape).vector
+    states = data.observation_space.received(raw.states, raw.rewards.shape).vector
     flat = raw._replace(
-        states=states, actions=data.action_space.flatten(raw.actions, raw.rewards.shape).vector
+        states=states, actions=data.action_space.received(raw.actions, raw.rewards.shape).vector
     )
     figures = {
         "futures": futures(data, row, flat),

@@ -11,6 +11,7 @@ import numpy as np
 
 from dtjax.agents.tt.policy import History, TTPolicy
 from dtjax.agents.tt.settings import TT
+from dtjax.data.joining import in_spaces
 from dtjax.data.spaces import Space, walk
 from dtjax.data.trajectories import Trajectories
 from dtjax.errors import DtjaxError
@@ -41,13 +42,17 @@ class Past(NamedTuple):
     goal: Tree = None
 
 
-def world_model(agent: Agent, data: Trajectories | None = None, goal: Tree = None) -> TTPolicy:
+def world_model(agent: Agent, goal: Tree = None) -> TTPolicy:
     if not isinstance(agent.config, TT):
         raise DtjaxError(f"{agent.name} predicts only actions; imagining needs a TT run.")
-    if data is not None:
-        agent.learner.profile.check_fits(data, "the model")
     options = agent.learner.example_options() if goal is None else {"goal": goal}
     return cast(TTPolicy, agent.policy(agent.seeds[0], **options))
+
+
+def as_modelled(agent: Agent, data: Trajectories) -> Trajectories:
+    """With the agent's order of columns, and its numbering of their values."""
+    profile = agent.learner.profile
+    return in_spaces(data, profile.observation_space, profile.action_space, "the model")
 
 
 def logged_past(policy: TTPolicy, data: Trajectories, rows: Any) -> Past:
@@ -99,7 +104,7 @@ def imagine(
             episode ended; after a given history, where the best one in training did.
     """
     if isinstance(history, Trajectories):
-        policy = world_model(agent, history, goal)
+        policy, history = world_model(agent, goal), as_modelled(agent, history)
         past = logged_past(policy, history, row_of(history, episode, step))
         past = past if goal is None else past._replace(goal=policy.goal)
     else:

@@ -7,7 +7,13 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from dtjax.agents.tt.imagine import Past, futures, logged_past, world_model
+from dtjax.agents.tt.imagine import (
+    Past,
+    as_modelled,
+    futures,
+    logged_past,
+    world_model,
+)
 from dtjax.agents.tt.network import VALUE
 from dtjax.agents.tt.policy import TTPolicy
 from dtjax.data.trajectories import Trajectories
@@ -34,7 +40,7 @@ def prediction_errors(
 
     The model follows the logged actions. Errors are root mean squares, in standard deviations.
     """
-    policy = world_model(agent, data)
+    policy, data = world_model(agent), as_modelled(agent, data)
     possible = np.flatnonzero(np.repeat(data.lengths, data.lengths) - data.timesteps() > horizon)
     if horizon < 1 or not len(possible):
         raise DtjaxError(
@@ -58,7 +64,7 @@ def log_likelihood(agent: Agent, data: Trajectories) -> Likelihood:
     An episode's first state is taken as given. The outer bins stand for everything beyond them,
     so a value outside the training range also loses one nat per mean bin width.
     """
-    policy = world_model(agent, data)
+    policy, data = world_model(agent), as_modelled(agent, data)
     config = policy.learner.config
     overlap = config.reach - 1
     fresh = overlap if config.level == "token" else 64

@@ -43,6 +43,8 @@ class TTPolicy(BasePolicy):
         if options.goal is not None and not learner.goal:
             raise DtjaxError("This model takes no goal; train it with --goals.")
         goal = learner.goal.checked(options.goal) if learner.goal else None
+        if not learner.profile.has_rewards and options.score is None:
+            options = options.replace(imitate=True)
         params = params._replace(helpers={}) if options.imitate else params
         policy = cls(learner, params, options.replace(goal=None, critic=None), goal)
         needed, limit = policy.working_bytes, hardware.decision_memory()

@@ -57,6 +57,7 @@ class TT(Architecture, Guided):
     learning_rate: Positive = 3e-3
 
     full_steps = 16_000
+    needs_rewards = False
     learner = deferred("dtjax.agents.tt.learner:TTLearner")
     policy = deferred("dtjax.agents.tt.policy:TTPolicy")
     policy_options: ClassVar[Any] = TTOptions

@@ -5,10 +5,9 @@ whatever code the metadata names. So the storage is opened here with spaces that
 """
 
 import contextlib
-import dataclasses
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +15,12 @@ import gymnasium
 import numpy as np
 
 from dtjax.data.spaces import Space
-from dtjax.data.trajectories import Task, Trajectories
+from dtjax.data.trajectories import Task
 from dtjax.envs.catalog import as_task, make
 from dtjax.errors import DtjaxError, first_line, require
-from dtjax.readers.arrays import check_size, from_episodes
+from dtjax.readers.formats import objects
+from dtjax.readers.options import Reading
+from dtjax.readers.part import Part
 
 _PASSIVE_WRAPPERS = {
     "ClipAction", "DataCollector", "HumanRendering", "OrderEnforcing", "PassiveEnvChecker",
@@ -43,10 +44,13 @@ def locate(dataset_id: str) -> Path:
     return folder
 
 
-def read_folder(folder: Path) -> Trajectories:
+def is_folder(folder: Path) -> bool:
+    files = (folder / "metadata.json", folder / "data/metadata.json")
+    return any(file.is_file() and b'"total_episodes"' in file.read_bytes() for file in files)
+
+
+def read(folder: Path, reading: Reading) -> Iterator[Part]:
     folder = folder if (folder / "metadata.json").exists() else folder / "data"
-    if not (folder / "metadata.json").exists():
-        raise DtjaxError("the folder is no Minari data set, as it has no data/metadata.json.")
     serialization = require("minari.serialization", "minari")
     metadata = json.loads((folder / "metadata.json").read_text(encoding="utf-8"))
     names = ("observation_space", "action_space")
@@ -60,34 +64,37 @@ def read_folder(folder: Path) -> Trajectories:
         metadata["data_format"]
     )
     storage = backend(folder, *spaces, jpeg_encoding=metadata.get("jpeg_encoding", True))
-    return _read(storage, range(metadata["total_episodes"]), metadata["total_steps"], metadata)
+    indices = range(metadata["total_episodes"])
+    return _parts(storage, indices, metadata["total_steps"], metadata, reading)
 
 
-def read_dataset(dataset: Any) -> Trajectories:
+def read_dataset(dataset: Any, reading: Reading) -> Iterator[Part]:
     """A `MinariDataset`, which may be filtered."""
     storage = dataset.storage
-    return _read(storage, dataset.episode_indices, dataset.total_steps, storage.metadata)
+    return _parts(storage, dataset.episode_indices, dataset.total_steps, storage.metadata, reading)
 
 
-def _read(storage: Any, episodes: Iterable[int], steps: int, metadata: Any) -> Trajectories:
-    spaces = (
-        Space.from_gymnasium(storage.observation_space),
-        Space.from_gymnasium(storage.action_space),
-    )
-    check_size(steps * sum(array.nbytes for space in spaces for array in space.zeros()))
-    data = from_episodes(storage.get_episodes(episodes), spaces=spaces)
-    if data.steps != steps:
-        raise DtjaxError(
-            f"it has {data.steps:,} steps where its metadata says {steps:,}; "
-            "it is damaged, so fetch it again."
-        )
+def _parts(
+    storage: Any, indices: Iterable[int], steps: int, metadata: Any, reading: Reading
+) -> Iterator[Part]:
+    spaces = map(Space.from_gymnasium, (storage.observation_space, storage.action_space))
+    about: dict[str, Any] = {"declared": objects.declared(*spaces), "task": _task(metadata)}
+    found = 0
     if wrappers := _active_wrappers(metadata):
         note = (
             f"It was logged through the wrappers {', '.join(wrappers)}, so the bare environment is "
             "not its own; evaluate in one that you wrap or register."
         )
-        return dataclasses.replace(data, notes=(*data.notes, note))
-    return dataclasses.replace(data, task=_task(metadata))
+        about |= {"notes": (note,), "task": None}
+    for index, fields in enumerate(storage.get_episodes(indices)):
+        found += len(fields["rewards"])
+        logged = {name: own for name, own in fields.items() if name != "id" and own is not None}
+        yield objects.episode(logged, index, reading, **about)
+    if found != steps:
+        raise DtjaxError(
+            f"it has {found:,} steps where its metadata says {steps:,}; "
+            "it is damaged, so fetch it again."
+        )
 
 
 def _spec(metadata: Any) -> dict[str, Any]:
