@@ -104,6 +104,10 @@ def maker(task: Task) -> Callable[[], gymnasium.Env[Any, Any]]:
     return functools.partial(make, task) if task.live is None else adapters.own_maker(task.live)
 
 
+def has_mjx() -> bool:
+    return all(map(importlib.util.find_spec, ("mujoco", "mujoco.mjx")))
+
+
 def jax_form(task: Task, with_mjx: bool) -> adapters.Snapshot | None:
     """The same task in pure JAX, if there is one."""
     if task.live is not None:

@@ -77,7 +77,8 @@ def _jax_form(task: Task, settings: Episodes) -> Snapshot | None:
     if settings.backend == "gymnasium":
         return None
     insists = settings.backend == "jax"
-    pure = catalog.jax_form(task, with_mjx=insists or hardware.prefers_compiled_physics())
+    prefers_mjx = hardware.prefers_compiled_physics() and catalog.has_mjx()
+    pure = catalog.jax_form(task, with_mjx=insists or prefers_mjx)
     if pure is None and insists:
         raise DtjaxError(f"{task.id} has no JAX form; use --backend gymnasium.")
     return pure

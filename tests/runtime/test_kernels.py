@@ -2,6 +2,7 @@
 
 import inspect
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -49,6 +50,8 @@ CASES = [
     ),
     *((name, calling(TIES)) for name in ("argmax", "cumsum", "mass_up_to", "rank")),
     ("accumulate", calling(normal(9), 1e30 * normal(9))),
+    ("scan_slots", calling(lambda total, x: (total + x, total * x), 1.0, normal(5))),
+    ("sums_from_end", calling(normal(9), TIES[:9, 0] / 4)),
     ("over_seeds", calling(jnp.cumsum, normal(1, 4))),
 ]
 
@@ -58,7 +61,7 @@ def test_it_changes_only_rounding(name, use):
     ours, plain = (
         jax.jit(lambda f=f: use(f))() for f in (getattr(kernels, name), PLAIN_KERNELS[name])
     )
-    np.testing.assert_allclose(ours, plain, atol=1e-5)
+    chex.assert_trees_all_close(ours, plain, atol=1e-5)
 
 
 def test_every_kernel_has_a_plain_form_to_be_timed_against():

@@ -17,8 +17,9 @@ _MAY_BE_WORDS = ("observation", "action", "next_observation", FORMULA, "step")
 
 
 def first_cell(column: Any) -> Any:
-    filled = column[:100].dropna()
-    return next(iter(filled if len(filled) else column.dropna()), None)
+    """That is not blank."""
+    filled = column.notna().to_numpy()
+    return column.iloc[filled.argmax()] if filled.any() else None
 
 
 def is_text(column: Any) -> bool:

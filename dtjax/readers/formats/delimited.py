@@ -23,7 +23,7 @@ from dtjax.readers.part import Part
 _SEPARATORS = ",;\t| "
 _HEADER_SEARCH_LINES = 100
 _COMMA_NUMBER = r"\s*\S?[\d.]*,\d+(?:[eE]\S+)?\s*"
-_STRETCH = 1 << 22  # characters
+_STRETCH = 1 << 24  # characters
 
 
 def _only_member(path: Path) -> IO[bytes]:

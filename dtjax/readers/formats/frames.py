@@ -78,7 +78,7 @@ def _totals(frame: Any, roles: Roles) -> np.ndarray:
     found = np.zeros(len(frame), bool)
     for at, (name, column) in enumerate(frame.items()):
         if is_text(column) and (at == 0 or name in roles.get("episode", ())):
-            last = [word for word in column.dropna()[-3:] if _TOTAL.fullmatch(str(word))]
+            last = [word for word in column[-100:].dropna()[-3:] if _TOTAL.fullmatch(str(word))]
             distinct = column.dropna().unique() if last else ()
             labels = column.isin([word for word in distinct if _TOTAL.fullmatch(str(word))])
             # Among categories, such a word may be one of them.
@@ -115,8 +115,8 @@ def _holds_episodes(frame: Any, roles: Roles) -> bool:
 
 
 def _refuse_packed(frame: Any, roles: Roles) -> None:
-    firsts = {name: first_cell(column) for name, column in frame.items()}
-    seen = [firsts[name] for name in roles.get("observation", ())]
+    firsts = {name: first_cell(own) for name, own in frame.items() if own.dtype.kind not in "biuf"}
+    seen = [firsts.get(name) for name in roles.get("observation", ())]
     is_batch = str(firsts.get("type")).endswith(("SampleBatch", "MultiAgentBatch"))
     if is_batch or any(isinstance(cell, str) and cell.startswith(_PACKED) for cell in seen):
         raise DtjaxError(
