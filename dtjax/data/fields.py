@@ -8,6 +8,7 @@ import dataclasses
 import itertools
 import math
 import re
+import unicodedata
 from typing import Any, Literal
 
 import numpy as np
@@ -150,7 +151,7 @@ class Field:
             numbers = column.astype(float)
             nearest = np.searchsorted(_midpoints(listed), numbers)
             return np.where(np.isfinite(numbers), nearest, np.nan)
-        words, known = tidy_words(column), np.strings.lower(listed)
+        words, known = tidy_words(column), tidy_words(listed)
         if (unknown := ~np.isin(words, known)).any():
             what = self.names[at] if self.names else self.name or "value"
             raise DtjaxError(f"The {what} '{column[unknown][0]}' is none of {_listing(values)}.")
@@ -214,8 +215,14 @@ def normalise(name: object) -> str:
 
 
 def tidy_words(column: np.ndarray) -> np.ndarray:
-    """Spellings that differ only in letter case or outer spaces are one word."""
-    return np.asarray(np.strings.lower(np.strings.strip(column.astype(str))))
+    return np.array([tidy_word(word) for word in column.astype(str).flat], str).reshape(
+        column.shape
+    )
+
+
+def tidy_word(word: str) -> str:
+    """Spellings that differ only in letter case, outer spaces or Unicode's form are one word."""
+    return unicodedata.normalize("NFKC", word).strip().lower()
 
 
 def is_image(shape: tuple[int, ...], dtype: Any) -> bool:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from dtjax.data import storage
-from dtjax.data.fields import Field, normalise
+from dtjax.data.fields import Field, normalise, tidy_word
 from dtjax.data.spaces import Flat, Space
 from dtjax.data.trajectories import Trajectories
 from dtjax.errors import DtjaxError
@@ -131,7 +131,7 @@ def _layout(space: Space) -> list[Any]:
 
 
 def _key(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
+    return tidy_word(value) if isinstance(value, str) else value
 
 
 def _choices(space: Space) -> list[tuple[int, Any]]:

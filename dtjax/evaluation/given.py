@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dtjax.data.fields import Field
+from dtjax.data.fields import Field, tidy_word
 from dtjax.data.scaling import with_margin
 from dtjax.data.spaces import Space
 from dtjax.errors import DtjaxError
@@ -86,8 +86,8 @@ def _flags(mask: Any, space: Space) -> np.ndarray:
     columns = [own for own in space.values if own]
     values = [value for own in columns for value in own]
     if isinstance(mask, Set) and len(columns) == 1:
-        legal = {each.strip().lower() if isinstance(each, str) else each for each in mask}
-        return np.array([(v.lower() if isinstance(v, str) else v) in legal for v in values])
+        legal = {tidy_word(each) if isinstance(each, str) else each for each in mask}
+        return np.array([(tidy_word(v) if isinstance(v, str) else v) in legal for v in values])
     try:  # Gymnasium gives a tuple of masks for several columns
         flags = np.hstack(mask)
     except (TypeError, ValueError):

@@ -113,7 +113,7 @@ def build(log: Joined, reading: Reading) -> Trajectories:
         seen,
         done,
         name=log.name,
-        notes=tuple(dict.fromkeys([*notes, *steps.notes, *assumed, *_about_origins(seen)])),
+        notes=tuple(dict.fromkeys([*notes, *steps.notes, *assumed, *_about_values(seen, done)])),
         masks=None if masks is None else checks.masks(masks, actions.vector, done),
         has_rewards=bool(rewards),
         instructions=whole["instruction"].text() if "instruction" in whole else None,
@@ -244,9 +244,10 @@ def _about_names(log: Joined, reading: Reading) -> list[str]:
     return notes + ["It has no rewards, so it can only be imitated."] * ("reward" not in roles)
 
 
-def _about_origins(space: Space) -> list[str]:
-    names = np.array(space.column_names("observation"))[space.origin != 0].tolist()
-    note = (
-        f"To keep their differences, these are measured from a value of theirs: {_listing(names)}."
-    )
-    return [note] * bool(names)
+def _about_values(seen: Space, done: Space) -> list[str]:
+    notes = [f"The observations are {seen}, and the actions {done}."]
+    if names := np.array(seen.column_names("observation"))[seen.origin != 0].tolist():
+        notes.append(
+            f"These are large, so they are measured from a value of theirs: {_listing(names)}."
+        )
+    return notes

@@ -73,7 +73,7 @@ def gather(log: Joined, idle: np.ndarray, pairs: Any, naming: Naming) -> Evidenc
     flags = {role: as_flags(log.whole(role), role) for role in MARKS if role in log.roles}
     roles, step, time = dict(log.roles), None, None
     if "time" in roles:
-        time = _seconds(log, naming.gives("time"))
+        time = _seconds(log, idle, naming.gives("time"))
     if "step" in roles:
         name, step = roles["step"][0], log.whole("step")
         step = step.as_numbers() if isinstance(step, Words) else step
@@ -100,7 +100,7 @@ def _counts(values: np.ndarray | None) -> bool:
     return bool(not np.any(values % 1) and counts.all() and 2 * counts[0] > counts.max())
 
 
-def _seconds(log: Joined, insists: bool) -> np.ndarray | None:
+def _seconds(log: Joined, idle: np.ndarray, insists: bool) -> np.ndarray | None:
     """Dates come in two readings, with the day first and the month first, of which one must fit."""
     total = np.zeros(log.rows)
     for name in log.roles["time"]:
@@ -111,10 +111,12 @@ def _seconds(log: Joined, insists: bool) -> np.ndarray | None:
             for at in ((0, -1) if any(c.size > len(c) for c in chunks) else (0,))
             if usable
         ]
-        blanks = [int(np.isnan(each).sum()) for each in readings]
-        if not readings or min(blanks) > (0 if insists else log.rows // 100):
+        blanks = [int(np.sum(np.isnan(each) & ~idle)) for each in readings]
+        if not readings or min(blanks) > (0 if insists else log.rows // 10):
             if insists:
-                row = int(np.isnan(readings[np.argmin(blanks)]).argmax()) if readings else 0
+                row = (
+                    int(np.argmax(np.isnan(readings[np.argmin(blanks)]) & ~idle)) if readings else 0
+                )
                 raise DtjaxError(f"{log.place(row)} has no time in '{name}'; correct that cell.")
             return None
         fitting = [each for each, n in zip(readings, blanks, strict=True) if n == min(blanks)]

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from dtjax.data.fields import tidy_words
+
 FLAG_WORDS = dict.fromkeys(["true", "t", "yes", "y"], 1) | dict.fromkeys(
     ["false", "f", "no", "n"], 0
 )
@@ -46,7 +48,7 @@ class Words:
         """With one sorted vocabulary. Outer spaces never matter."""
         each = [own if isinstance(own, Words) else Words.of(own.ravel()) for own in chunks]
         spelt = np.strings.strip(np.concatenate([own.vocabulary for own in each]))
-        keys = np.strings.lower(spelt) if any_case else spelt
+        keys = tidy_words(spelt) if any_case else spelt
         _, firsts, places = np.unique(np.append("", keys), True, True)
         tables = np.split(places[1:] - 1, np.cumsum([len(own.vocabulary) for own in each]))
         codes = [

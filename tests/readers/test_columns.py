@@ -78,6 +78,11 @@ def test_types_overrule_what_the_values_suggest():
     assert dtjax.load(raw, types={"actions[1]": "continuous"}).action_space.choices == (2, 0)
 
 
+def test_spellings_of_a_word_are_one_category():
+    data = dtjax.load(table(obs=["Caf\u00e9", " cafe\u0301", "tea"]))
+    assert data.observation_space.values == (("Caf\u00e9", "tea"),)
+
+
 def test_empty_cells_follow_the_stated_rule_and_are_counted():
     frame = table(
         episode=[1, 1, 1, 2, 2, 2, 2],

@@ -46,6 +46,10 @@ FOUND = {
         log(13, episode=[1] * 13, timestamp=hours(*range(11), 20, 21)),
         [list(range(11)), [11, 12]],
     ),
+    "an outage and a blank time": (
+        log(12, timestamp=hours(*range(6), *range(9, 14), "NaT")),
+        [list(range(6)), list(range(6, 12))],
+    ),
     "the newest first": (log(3, timestamp=hours(2, 1, 0)), [[2, 1, 0]]),
     "clocks go back": (log(6, timestamp=hours(0, 1, 2, 2, 3, 4)), [[0, 1, 2], [3, 4, 5]]),
     "a slow computer": (log(5, done=[0] * 5, time=[0.1, 0.21, 0.3, 0.9, 1.0]), [[0, 1, 2, 3, 4]]),

@@ -128,7 +128,7 @@ def test_numbered_columns_are_ordered_and_next_states_are_left_out():
         data.observations.vector.tolist() == [[2.5, 3.5]]
         and str(data.action_space) == "Discrete(2)"
     )
-    assert "next_obs_2, action_prob" in data.notes[-1]
+    assert "Not used: next_obs_2, action_prob." in data.notes
 
 
 @given(st.lists(st.integers(1, 5), min_size=1, max_size=5))

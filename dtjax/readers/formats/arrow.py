@@ -33,8 +33,8 @@ def read_json_lines(path: Path, reading: Reading) -> Iterator[Part]:
             if "UTF8" in str(error):
                 raise DtjaxError(NOT_UTF8) from error
             raise DtjaxError(
-                f"it is not UTF-8 JSON Lines ({first_line(error)}); write one object per line, "
-                "with the same kind of value under each key."
+                f"it is not JSON Lines ({first_line(error)}); write one object per line in UTF-8, "
+                "with one kind of value under each key, and null for NaN."
             ) from error
     yield from _parts(table.to_batches(), reading, "object", 1)
 
