@@ -51,6 +51,20 @@ def test_a_move_is_worth_the_lesser_of_the_two_judges_guesses(data):
     np.testing.assert_allclose(gains(guide.table(moment, points)), 2 * np.min(each, 0), atol=1e-5)
 
 
+def test_dts_own_habits_are_held_near_the_loggers_and_yield_outside_the_data(agents, monkeypatch):
+    policy = agents["guided-dt"].policy()
+    guide, start = dtjax.Guide.of(policy.params), Moment.before_start(policy.profile)
+
+    def leeway(vector):
+        moment = start.then(jnp.float32(vector))
+        logged, spread = guide.logger(moment)
+        return float(((guide.steadied(policy.head, moment, logged + 9) - logged) / spread)[0])
+
+    assert [leeway([0, 0, 0]), leeway([0, 99, 0])] == pytest.approx([1, 0], abs=1e-5)
+    monkeypatch.setattr(dtjax.Guide, "trust", lambda *_: 0)
+    assert leeway([0, 0, 0]) > 8
+
+
 @pytest.mark.slow
 @pytest.mark.optimised
 @pytest.mark.parametrize("skill", [0, 1])

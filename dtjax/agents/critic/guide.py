@@ -83,6 +83,16 @@ class Guide(NamedTuple):
         learner, weights = self.advantage
         return cast(tuple[Array, Array], learner.logger(weights, learner.seen(moment)))
 
+    def steadied(self, head: ActionHead, moment: Moment, outputs: Array) -> Array:
+        """Another model of the logger, with its points held near this one's.
+
+        One with a long history repeats its last actions, so that each tilt would add to the last.
+        """
+        (points, logits), (logged, spread) = head.split(outputs), self.logger(moment)
+        reach = jnp.where(self.trust(moment) > 0, spread, jnp.inf)
+        reach, centre = jnp.where(self.is_outside(moment), 0, reach), head.split(logged)[0]
+        return jnp.concatenate([jnp.clip(points, centre - reach, centre + reach), logits])
+
     def hint(self, head: ActionHead, moment: Moment) -> Float[Array, " size"] | None:
         """The outputs of the critic's own network, held within the log's support."""
         if self.critic is None:

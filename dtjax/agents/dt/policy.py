@@ -110,6 +110,8 @@ class DTPolicy(BasePolicy):
             outputs = candidates[jnp.argmax(worth)]
         if (guide := Guide.of(self.params)) and memory.moment:
             spread = guide.logger(memory.moment)[1] if spreads is None else spread
+            if self.target is None:
+                outputs = guide.steadied(head, memory.moment, outputs)
             outputs = guide.improved(head, memory.moment, outputs, spread)
         if self.options.sample:
             action = head.sample(outputs, spread, jax.random.uniform(key, outputs.shape))
