@@ -43,9 +43,21 @@ def aligned(part: Part, roles: Roles, reading: Reading) -> tuple[Used, int]:
             column = column.reshape(1) if not column.shape else column
             exact = role == FORMULA or reading.type_of(name) == "discrete"
             used[role, name] = kept(column, role, exact)
+    for role, name in [key for key in used if not reading.naming.gives(key[0])]:
+        if _is_something_else(role, name, len(used[role, name]), steps, part.is_table):
+            del used[role, name]
     if not part.is_table:
         _align(used, steps, part.is_episode, "rewards" if "reward" in roles else "actions")
     return used, steps
+
+
+def _is_something_else(role: str, name: str, rows: int, steps: int, is_table: bool) -> bool:
+    """Than its name suggested."""
+    if role == "time":
+        return "/" in name or rows not in (steps, steps + 1)
+    if role == "episode_start" and name.lower() == "step_type":
+        return is_table
+    return role == "episode_start" and name.lower() == "indices" and rows == steps
 
 
 def as_flags(values: Any, role: str) -> np.ndarray:
@@ -66,7 +78,9 @@ def as_flags(values: Any, role: str) -> np.ndarray:
 def _align(used: Used, steps: int, is_episode: bool, counted: str) -> None:
     """Arrays may hold offsets, a value per episode, or one more observation for each."""
     for (role, name), column in used.items():
-        if role in MARKS[-2:] and (len(column) != steps or name.lower() == "indices"):
+        if role == "episode_start" and name.lower() == "step_type":  # dm_env's, whose first is 0
+            used[role, name] = column == 0
+        elif role in MARKS[-2:] and len(column) != steps:
             used[role, name] = _from_offsets(column, name, steps, role == "episode_end")
     if all(len(column) == steps for column in used.values()):
         return

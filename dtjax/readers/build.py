@@ -74,7 +74,7 @@ def build(log: Joined, reading: Reading) -> Trajectories:
             raise DtjaxError(
                 f"each reward must be one number, not of shape {stack.table.shape[1:]}."
             )
-    if late := log.first.late or _late_roles(steps):
+    if not reading.as_first_released and (late := log.first.late or _late_roles(steps)):
         steps.keep(~steps.last, late)
         steps.notes.append(
             f"Each {' and '.join(late)} stood a row after its step, and is moved back."
@@ -145,8 +145,8 @@ def _computed_rewards(steps: _Steps, reading: Reading) -> Stack:
 
 
 def _late_roles(steps: _Steps) -> tuple[str, ...]:
-    """Dreamer stores each action and reward with the observation that they led to."""
-    if normalise(steps.log.roles.get("episode_start", [""])[0]) != "is_first":
+    """Dreamer and dm_env store each action and reward with the observation that they led to."""
+    if not {"is_first", "discount", "step_type"} & set(map(normalise, steps.log.first.columns)):
         return ()
     values = steps.of("action") + steps.of("reward")
     void = np.logical_and.reduce([~stack.columns.any(axis=1) for stack in values])

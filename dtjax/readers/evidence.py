@@ -14,6 +14,7 @@ from dtjax.readers.names import IDS, MARKS, Naming
 from dtjax.readers.words import Words
 
 _COMPARED = 16  # columns of an observation
+_DAY = 86_400  # seconds
 
 
 @dataclasses.dataclass
@@ -121,7 +122,8 @@ def _seconds(log: Joined, idle: np.ndarray, insists: bool) -> np.ndarray | None:
             return None
         fitting = [each for each, n in zip(readings, blanks, strict=True) if n == min(blanks)]
         total += min(fitting, key=lambda each: np.nansum(np.abs(np.diff(each))))
-    return total
+    is_time_of_day = len(readings) == 2 and np.all(total < _DAY)
+    return np.unwrap(total, period=_DAY) if is_time_of_day else total
 
 
 def _units(log: Joined) -> np.ndarray | None:

@@ -83,6 +83,7 @@ def joined(parts: Iterable[Part], reading: Reading) -> Iterator[Joined]:
                 raise DtjaxError("there are no steps.")
         if not steps:
             continue
+        roles = {role: own for role, own in roles.items() if any((role, n) in used for n in own)}
         layout = _layout(part, used, roles)
         part = dataclasses.replace(part, columns=dict.fromkeys(part.columns))
         alike = part.is_table, part.is_episode, part.declared, part.labels, part.late, set(layout)

@@ -24,7 +24,7 @@ _USUAL = {
     "timeout": "timeouts timeout truncations truncation truncateds truncated",
     "done": "dones done is_done",
     "episode_end": "episode_terminals episode_ends episode_end is_last",
-    "episode_start": "episode_starts episode_start is_first episode_offsets indices",
+    "episode_start": "episode_starts episode_start is_first episode_offsets indices step_type",
     "episode": "episode_id episode_ids episode_index episode_idx episode_number episode episodes "
     "ep ep_id eps_id trajectory_id trajectory traj_id traj",
     "env": "env_id env_index env_idx worker_id worker",

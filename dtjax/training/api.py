@@ -92,6 +92,8 @@ def train(
     about_validation = None
     if validation is not None:
         validation = conform(sources.load_like(data.recipe, validation), data)
+        if progress and hosts.is_first():
+            tell(f"Validation: {note}" for note in validation.notes if note not in data.notes)
         about_validation, validation = sources.describe(validation), tamed(validation)
         configs = {stage: each.replace(held_out=0.0) for stage, each in configs.items()}
     elif config.held_out > Training.held_out and not held_out(data, config.held_out).size:

@@ -28,6 +28,7 @@ def shards(arrays, *cuts):
 
 
 FOUND = {
+    "row numbers": (log(3, indices=[0, 1, 2]), [[0, 1, 2]]),
     "no marks": (log(3), [[0, 1, 2]]),
     "interleaved ids": (log(4, episode=[5, 3, 5, 3]), [[0, 2], [1, 3]]),
     "interleaved workers": (log(4, env_id=[0, 1, 0, 1], done=[1, 0, 0, 1]), [[0], [2], [1, 3]]),
@@ -144,10 +145,20 @@ def test_dummy_first_actions_are_those_of_the_step_before():
     assert data.observations.vector.ravel().tolist() == [0.5, 1.5]
     assert data.actions.ravel().tolist() == [0.25, 0.5]
     assert dreamed(0.1).steps == 3
+    stepped = log(6, step_type=[0, 1, 2] * 2, action=[0, 0.25, 0.5] * 2, reward=[0, 1, 2] * 2)
+    assert episodes(dtjax.load(stepped)) == [[1, 2], [1, 2]]
 
 
 @pytest.mark.parametrize(
-    "form", ["%d/%m/%Y %H:%M", "%m/%d/%Y %H:%M", "%d.%m.%Y %H:%M:%S", "%d %b %Y %H:%M"]
+    "form",
+    [
+        "%d/%m/%Y %H:%M",
+        "%m/%d/%Y %H:%M",
+        "%d.%m.%Y %H:%M:%S",
+        "%d %b %Y %H:%M",
+        "%d/%m/%y %H:%M",
+        "%H:%M",
+    ],
 )
 @pytest.mark.parametrize("start", ["2024-02-01", "2024-01-12"])
 def test_dates_as_people_write_them(tmp_path, form, start):

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from dtjax.agents.dt.learner import DTLearner
 from dtjax.agents.dt.settings import DT
 from dtjax.algorithm import MAIN
+from dtjax.console import tell
 from dtjax.data.fields import Field
 from dtjax.data.scaling import Scaling, moments
 from dtjax.data.spaces import Space
@@ -59,6 +60,7 @@ def import_huggingface(
     returns = None if target_return is None else [target_return]
     if data is not None:
         data = load(data)
+        tell(data.notes)
         measured = moments(data.observations.vector)
         state_mean = measured[0] if state_mean is None else state_mean
         state_std = measured[1] if state_std is None else state_std

@@ -43,7 +43,7 @@ def _flat(root: Any, reading: Reading) -> Part:
     part = Part.of({n: root[n] for n in root if n not in _D3RLPY_SETTINGS}, reading.naming)
     if "actions" in root and "discrete_action" in root and not root["discrete_action"][()]:
         part.declared = {"actions": Field((), "box", root["actions"].shape[1:] or (1,))}
-    if "version" not in root and not reading.as_first_released:  # d3rlpy up to 1.0
+    if "version" not in root:  # d3rlpy up to 1.0
         part.late = ("reward",)
     return part
 

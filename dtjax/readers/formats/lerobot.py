@@ -37,9 +37,13 @@ def read(folder: Path, reading: Reading) -> Iterator[Part]:
     cameras = [name for name, feature in features.items() if feature["dtype"] == "video"]
     clips = {name: _clips(folder, info, name, present) for name in cameras}
     lacking = [name for name in cameras if not all(v.is_file() for v, _ in clips[name].values())]
-    observed = [name for name in features if name.startswith("observation") and name not in lacking]
+    observed = [
+        name
+        for name, feature in features.items()
+        if name.startswith(("observation", "state")) or feature["dtype"] in ("image", "video")
+    ]
     roles = {role: (name,) for role, name in _ROLES.items() if name in (*features, "task")}
-    roles |= {"observation": tuple(observed)}
+    roles |= {"observation": tuple(name for name in observed if name not in lacking)}
     notes = [f"The camera {name} is left out, as some episodes lack its video." for name in lacking]
     if len(present) != info.get("total_episodes", len(present)):
         notes.append(

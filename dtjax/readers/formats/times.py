@@ -34,6 +34,8 @@ def seconds(column: Any) -> np.ndarray:
     elif re.match(r"\d{4}-\d\d-\d\d", first):
         readings = [parsed("ISO8601")]
     else:
+        text = text.str.replace(r"^(\d\d?[/.-]\d\d?[/.-])(\d\d)\b", r"\g<1>20\2", regex=True)
+        first = next(iter(text.dropna()), "")
         guess = pandas.tseries.api.guess_datetime_format
         with warnings.catch_warnings(action="ignore"):  # that a day cannot be a month
             forms = {
@@ -42,8 +44,8 @@ def seconds(column: Any) -> np.ndarray:
         # A spreadsheet leaves out the time of day at midnight.
         by_day_first: dict[bool, np.ndarray] = {}
         for form in sorted(filter(None, forms)):
-            key = form.find("%d") < form.find("%m") and not form.startswith("%Y")
-            if not form.startswith("%Y") or form.find("%d") > form.find("%m"):
+            key = 0 <= form.find("%d") < form.find("%m")
+            if not (key and form.startswith("%Y")):
                 found = np.fmax(parsed(form), parsed(form.split(" %H")[0]))
                 by_day_first[key] = np.fmax(by_day_first.get(key, found), found)
         nothing = np.full(len(text), np.nan)
