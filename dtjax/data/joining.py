@@ -140,13 +140,13 @@ def _choices(space: Space) -> list[tuple[int, Any]]:
 
 def _recoded(vector: np.ndarray, old: Space, new: Space) -> np.ndarray | None:
     """None if a value has no place in the new space."""
-    shift = old.origin - new.origin
+    shift = new.origin - old.origin
     if old.values == new.values and not shift.any():
         return vector
     vector = storage.copied(vector)
     for at, (before, after) in enumerate(zip(old.values, new.values, strict=True)):
         if before == after:
-            vector[:, at] = vector[:, at] + shift[at]
+            vector[:, at] = vector[:, at] - shift[at]
             continue
         held, rows = np.unique(vector[:, at], return_inverse=True)
         values = [before[int(v)] if before else float(str(v)) + old.origin[at] for v in held]

@@ -40,7 +40,7 @@ class Stack:
     def aliases(self, at: int) -> tuple[str, ...]:
         """By which `types` may name a column."""
         within = at - self.sources.index(self.sources[at])
-        return self.label(at), f"{self.sources[at]}[{within}]", self.sources[at]
+        return self.label(at), f"{self.sources[at]}[{within}]", self.sources[at], self.role
 
     def field(self, reading: Reading, mask_width: int | None = None) -> Field:
         table, shape = self.table, self.table.shape[1:]

@@ -37,6 +37,8 @@ def reload(run: Run, moved: Any = None, role: str = "data") -> Trajectories:
         data = moved
     else:
         options = {name: value for name, value in recipe.items() if name != "sources"}
+        if is_early and not any(profile.action_space.choices):  # which keeps the sign of a zero
+            options["types"] = {"action": "continuous"}
         data = load_with([recipe["sources"] if moved is None else moved], options, None, is_early)
     data = data if source.get("prepared") else dataclasses.replace(data, masks=None)
     data = dataclasses.replace(data, held_out=None) if is_early else data

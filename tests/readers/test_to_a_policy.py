@@ -127,10 +127,11 @@ def test_a_set_beyond_memory_trains_from_a_mapped_file_where_it_lies(tmp_path, m
 @pytest.mark.parametrize("from_file", [False, True])
 def test_an_early_run_gets_its_data_as_it_was_read_then(agents, tmp_path, from_file):
     raw = {name: arrays((5, 2, 5))[name] for name in ("observations", "actions", "rewards")}
+    raw["actions"] = np.float32([-0.0, 1] * 6)
     np.savez(tmp_path / "log.npz", **raw, episode=np.repeat([0, 1, 2], (5, 2, 5)))
-    now = dtjax.load(tmp_path / "log.npz")
+    now = dtjax.load(tmp_path / "log.npz", types={"action": "continuous"})
     then = dataclasses.replace(now, terminated=np.array([False, True, False]))
-    about = {"fingerprint": then.fingerprint(), "recipe": now.recipe}
+    about = {"fingerprint": then.fingerprint(), "recipe": {"sources": [now.name]}}
     run = dataclasses.replace(agents["dt"].run, data=about)
     assert sources.reload(run, None if from_file else now).terminated.tolist() == [0, 1, 0]
     with pytest.raises(dtjax.DtjaxError, match="has changed"):
