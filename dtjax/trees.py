@@ -1,12 +1,12 @@
 """Trees of arrays, and classes that JAX can trace."""
 
 import dataclasses
-from typing import Any, TypeAlias, dataclass_transform
+from typing import Any, dataclass_transform
 
 import jax
 
-Key: TypeAlias = jax.Array
-Tree: TypeAlias = Any  # a pytree of arrays
+type Key = jax.Array
+type Tree = Any  # a pytree of arrays
 
 
 def static(**options: Any) -> Any:

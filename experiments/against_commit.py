@@ -52,8 +52,7 @@ def _acting(
 
 
 def _training(side: Any, config: Any, updates: int, stage: str = "agent", **first: Any) -> Timer:
-    """By the clock between rows of metrics, with the program of all but a run's first updates."""
-    importlib.import_module(f"{side.__name__}.training.engine").BRIEF_STEPS = 0
+    """By the clock between rows of metrics."""
     data = side.load(_arrays(HOPPER))
 
     def timer() -> float:

@@ -179,7 +179,6 @@ def _cases() -> dict[str, tuple[Callable[[], Any], Work]]:
         ("small", "xla_cpu_experimental_ynn_fusion_type"): wide,
         ("small", "xla_disable_hlo_passes"): plan,
         ("shared", "xla_disable_hlo_passes"): _training("Default TT, update", tt()),
-        ("brief", "xla_cpu_use_fusion_emitters"): first,
         ("once", "xla_backend_optimization_level"): _starting("Default DT, first weights", False),
     }
     cases = {f"`kernels.{name}`": (kernel(name), work) for name, work in kernels_on.items()}

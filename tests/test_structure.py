@@ -62,7 +62,7 @@ def test_imports_run_one_way_and_form_no_cycle():
 def test_only_runtime_asks_what_hardware_it_is_on():
     asking = re.compile(
         r"on_cpu|default_backend|(local_)?(devices|device_count)|device_kind|memory_stats|psutil"
-        r"|sched_\w+|cpu_count|processor|process_(count|index)|shard_map|ThreadPoolExecutor"
+        r"|sched_\w+|(process_)?cpu_count|processor|process_(count|index)|shard_map|ThreadPoolExecutor"
     )
     found = {package(m) for m in SOURCES if any(asking.fullmatch(str(n)) for n in names(m))}
     assert found == {"runtime"}

@@ -18,7 +18,7 @@ from dtjax.runs.agent import Agent
 from dtjax.runs.checkpoints import Checkpoint
 from dtjax.runs.description import Run
 from dtjax.runtime.hardware import matrix_gflops
-from dtjax.training.engine import BRIEF_STEPS, Engine
+from dtjax.training.engine import Engine
 from dtjax.training.state import as_helpers
 from dtjax.trees import take
 
@@ -74,7 +74,7 @@ def acting(policy: Policy, batch: int = 1, budget: float = 1.0) -> Row:
 
 
 def training(config: Algorithm, data: Trajectories, seeds: int = 1, budget: float = 1.0) -> Row:
-    """Updates through the engine that `train` uses, as in the bulk of a long run."""
+    """Updates through the engine that `train` uses."""
     agent = untrained(config, data)
     learner, done = agent.learner, {name: agent.checkpoints[name] for name in agent.run.helpers}
     helpers = take(as_helpers(agent.run, done), np.zeros(seeds, int))
@@ -84,7 +84,7 @@ def training(config: Algorithm, data: Trajectories, seeds: int = 1, budget: floa
     traced, compiling = _compiled(lambda: engine.trace(state))
     while len(seconds) < 4 or time.perf_counter() < end:
         start = time.perf_counter()
-        state = jax.block_until_ready(engine.advance(state, BRIEF_STEPS, BRIEF_STEPS + stride))
+        state = jax.block_until_ready(engine.advance(state, 0, stride))
         seconds.append((time.perf_counter() - start) / stride)
         stride = max(1, int(0.05 / seconds[-1]))
         end = min(end, time.perf_counter() + budget)

@@ -2,13 +2,12 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Literal, TypeVar, dataclass_transform
+from typing import Any, Literal, dataclass_transform
 
 import tyro
 
 from dtjax.errors import DtjaxError
 
-_Command = TypeVar("_Command")
 _EXAMPLES = {
     "columns": "ROLE=NAME, such as reward=gain",
     "types": "NAME=TYPE, such as gear=discrete",
@@ -16,11 +15,11 @@ _EXAMPLES = {
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
-def options(command: type[_Command]) -> type[_Command]:
+def options[Command](command: type[Command]) -> type[Command]:
     return dataclasses.dataclass(frozen=True, kw_only=True)(command)
 
 
-def parse(command: type[_Command], name: str, argv: Sequence[str]) -> _Command:
+def parse[Command](command: type[Command], name: str, argv: Sequence[str]) -> Command:
     config = (tyro.conf.FlagCreatePairsOff, tyro.conf.OmitArgPrefixes)
     words = list(argv)
     if "--reward" in words[:-1]:  # a formula may begin with a minus, as an option does

@@ -74,7 +74,7 @@ class Space:
             try:
                 for key in field.path:
                     leaf = leaf[key]
-            except (KeyError, IndexError, TypeError):
+            except KeyError, IndexError, TypeError:
                 raise DtjaxError(f"The value has no field '{field.name}'; pass {self}.") from None
             found.append(field.by_name(leaf) if field.names and hasattr(leaf, "keys") else leaf)
         return found

@@ -5,7 +5,7 @@ import functools
 import importlib.util
 import io
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium
 
@@ -16,7 +16,7 @@ from dtjax.envs.classic import pendulum
 from dtjax.envs.grids import BUILT_IN
 from dtjax.errors import DtjaxError, first_line, require
 
-EnvLike: TypeAlias = str | Task | Environment | gymnasium.Env[Any, Any] | Callable[[], Any]
+type EnvLike = str | Task | Environment | gymnasium.Env[Any, Any] | Callable[[], Any]
 
 # The returns that D4RL scores as 0 and 100.
 D4RL_REFERENCES = {

@@ -16,7 +16,11 @@ def check_spaces(observations: Space, actions: Space, env: Any, owner: str, env_
     by_path = {field.path: field for field in offered.fields}
     sees = all(_same_size(field, by_path.get(field.path)) for field in observations.fields)
     paths = [[field.path for field in space.fields] for space in (actions, accepted)]
-    if not (sees and paths[0] == paths[1] and all(map(_fits, actions.fields, accepted.fields))):
+    if not (
+        sees
+        and paths[0] == paths[1]
+        and all(map(_fits, actions.fields, accepted.fields, strict=True))
+    ):
         raise DtjaxError(
             f"{owner} has observations {observations} and actions {actions}, but {env_name} has "
             f"observations {offered} and actions {accepted}; choose the environment that the "
@@ -49,7 +53,7 @@ def into_space(action: Any, space: Any) -> Any:
     if isinstance(action, dict):
         return {key: into_space(part, space[key]) for key, part in action.items()}
     if isinstance(action, tuple):
-        return tuple(map(into_space, action, space))
+        return tuple(map(into_space, action, space, strict=True))
     action = action.reshape(space.shape)
     if space.dtype.kind in "iu" and not np.can_cast(action.dtype, space.dtype):
         action = action.round().astype(space.dtype)  # a Box may hold integers

@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,7 +16,7 @@ from dtjax.evaluation.step import blank, decide_many
 from dtjax.runtime import compiler
 from dtjax.trees import Tree, take
 
-Actable: TypeAlias = Policy | Callable[[Any], Any]
+type Actable = Policy | Callable[[Any], Any]
 _COMPILING = threading.Lock()  # the first worker compiles, and the others find it cached
 
 

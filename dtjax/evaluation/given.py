@@ -23,7 +23,7 @@ def checked(value: Any, field: Field, batch: tuple[int, ...], what: str) -> np.n
             array = np.array(value, np.float32 if field.kind != "image" else None)
     except DtjaxError:
         raise
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         array = np.array(None)
     if array.shape != shape and array.dtype != object and array.size == np.prod(shape):
         # Axes of size one may come and go, but nothing is transposed or regrouped.
@@ -59,7 +59,7 @@ def flat_action(taken: Any, space: Space, batch: tuple[int, ...]) -> np.ndarray:
             if not f.is_coded
         ]
         usable = all(np.isfinite(np.asarray(leaf, float)).all() for leaf in [flat, *numbers])
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         usable = False
     if not usable:
         each = " for each environment" * bool(batch)
@@ -90,7 +90,7 @@ def _flags(mask: Any, space: Space) -> np.ndarray:
         return np.array([(tidy_word(v) if isinstance(v, str) else v) in legal for v in values])
     try:  # Gymnasium gives a tuple of masks for several columns
         flags = np.hstack(mask)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         flags = np.zeros(0)
     if flags.shape != (len(values),) or not np.isin(flags, (0, 1)).all():
         other = ", or a set of the legal ones" * (len(columns) == 1)

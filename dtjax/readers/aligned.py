@@ -1,6 +1,6 @@
 """Brings a part's columns to one row per step."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from dtjax.readers.part import Part
 from dtjax.readers.words import Words
 
 MAX_STEPS = 2**31 - 1  # rows are indexed in int32
-Used: TypeAlias = dict[tuple[str, str], Any]  # columns, by role and name
+type Used = dict[tuple[str, str], Any]  # columns, by role and name
 _COMPARED = 8  # next observations; more would add time and no evidence
 _PER_EPISODE = (*IDS, "instruction", "held_out")
 

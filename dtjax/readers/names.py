@@ -5,13 +5,12 @@ import functools
 import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import TypeAlias
 
 from dtjax.data.fields import normalise
 from dtjax.errors import DtjaxError
 
-Columns: TypeAlias = Mapping[str, str | Sequence[str]]
-Roles: TypeAlias = Mapping[str, tuple[str, ...]]
+type Columns = Mapping[str, str | Sequence[str]]
+type Roles = Mapping[str, tuple[str, ...]]
 
 # The usual names of each role, the most specific first.
 _USUAL = {

@@ -13,7 +13,7 @@ import jax
 from dtjax.folders import cache_folder
 from dtjax.runtime import hardware
 
-Kind = Literal["large", "small", "brief", "once"]  # of program
+Kind = Literal["large", "small", "once"]  # of program
 # `experiments/shortcuts.py` times what each option gains.
 CPU_OPTIONS: dict[str, dict[str, Any]] = {
     "large": {},
@@ -24,8 +24,7 @@ CPU_OPTIONS: dict[str, dict[str, Any]] = {
         "xla_disable_hlo_passes": "tree_reduction_rewriter",
         "xla_cpu_prefer_vector_width": 512,  # a twentieth of the paper-size TT's plan
     },
-    # For what runs for seconds, or a few times, compiling well would cost more than it saves.
-    "brief": {"xla_cpu_use_fusion_emitters": False},
+    # For what runs only a few times, compiling well would cost more than it saves.
     "once": {"xla_backend_optimization_level": 0},
     # Added where each core is a device, and so has work of its own.
     "shared": {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"},
@@ -36,7 +35,7 @@ _PATIENCE = {
     for limit in ("warn_stuck", "terminate_timeout")
 }
 _CACHE_BYTES = 1 << 30
-ACCELERATOR_OPTIONS: dict[str, dict[str, Any]] = {"large": {}, "small": {}, "brief": {}, "once": {}}
+ACCELERATOR_OPTIONS: dict[str, dict[str, Any]] = {"large": {}, "small": {}, "once": {}}
 
 
 @functools.cache
@@ -53,10 +52,6 @@ def options(kind: Kind, cores_meet: bool = False) -> dict[str, Any]:
     wanted = (CPU_OPTIONS if hardware.on_cpu() else ACCELERATOR_OPTIONS)[kind]
     wanted = wanted | (CPU_OPTIONS["shared"] | _PATIENCE if cores_meet else {})
     return dict(item for item in wanted.items() if _understood(*item))
-
-
-def differ(kind: Kind, other: Kind) -> bool:
-    return options(kind) != options(other)
 
 
 def jit(

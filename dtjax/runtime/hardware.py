@@ -24,8 +24,7 @@ def on_cpu() -> bool:
 
 
 def cores() -> int:
-    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return math.ceil(min(own, container.cores()))
+    return math.ceil(min(os.process_cpu_count() or 1, container.cores()))
 
 
 @functools.cache

@@ -9,7 +9,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,7 +19,6 @@ from dtjax.errors import DtjaxError
 from dtjax.runtime import hardware
 from dtjax.trees import Tree
 
-_Value = TypeVar("_Value")
 AXIS = "team"
 COPIED, ROWS = PartitionSpec(), PartitionSpec(AXIS)
 _MOST_CORES = 8  # each holds a copy of the weights
@@ -149,16 +148,12 @@ class Team:
                 stop()
 
 
-def meanwhile(function: Callable[..., _Value], *arguments: Any) -> Future[_Value]:
+def meanwhile[Value](function: Callable[..., Value], *arguments: Any) -> Future[Value]:
     """Starts work on another thread. Much of a compilation uses one core, so two overlap well."""
     pool = ThreadPoolExecutor(1)
     future = pool.submit(function, *arguments)
     pool.shutdown(wait=False)
     return future
-
-
-def has_spare_core() -> bool:
-    return hardware.cores() > 1
 
 
 def over_rows(function: Callable[..., Tree], working_bytes: int = 1) -> Callable[..., Tree]:

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Mapping
-from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import jax
@@ -16,14 +15,13 @@ from dtjax.data.windows import Split
 from dtjax.runtime import compiler, hardware
 from dtjax.runtime.batches import Sharing
 from dtjax.runtime.numerics import exactly
-from dtjax.runtime.team import COPIED, has_spare_core, meanwhile, to_host
+from dtjax.runtime.team import COPIED, to_host
 from dtjax.training.state import TrainState
 from dtjax.training.update import Update
 from dtjax.trees import Tree, take
 
 _STREAMED_BYTES = 64 << 20  # of batches per transfer
 _HELD_OUT_BATCHES = 4
-BRIEF_STEPS = 5000  # the first updates use a program that compiles sooner
 
 
 class _Span(NamedTuple):
@@ -101,7 +99,6 @@ class Engine:
         sharing = Sharing.of(settings.batch_size, learner.row_size, len(seeds))
         # The step count is traced, so that runs of different lengths share a compiled program.
         self.team, self._total = sharing.team, settings.sized(data.steps).steps
-        self._tuning: Future[Any] | None = None
         learner = type(learner)(settings.replace(steps=1), learner.profile, learner.statistics)
         self._update = Update(learner.config, sharing)
         steps = learner.steps(data)
@@ -147,30 +144,24 @@ class Engine:
     def advance(self, state: TrainState, start: int, stop: int) -> TrainState:
         """Applies the updates numbered from `start` up to `stop`. It consumes `state`."""
         while start < stop:
-            brief = start < BRIEF_STEPS and compiler.differ("brief", "large")
-            last, source = min(stop, BRIEF_STEPS) if brief else stop, self._data
+            last, source = stop, self._data
             if self.streams:
                 last = min(last, start + self._per_transfer)
                 source = self._batches(source, start, self._per_transfer, "large")
-            if self._tuning and not brief:
-                self._tuning.result()
             span = self.place(_Span(*np.array([start, last, self._total], np.int32)))
-            run = self._program("brief" if brief else "large")
-            state = run(self._update, self._learner, state, source, self._seeds, span)
-            if brief and self._total > BRIEF_STEPS and has_spare_core() and not self._tuning:
-                self._tuning = meanwhile(self.trace(state, source).lower().compile)
+            state = self._program()(self._update, self._learner, state, source, self._seeds, span)
             start = last
         return state
 
-    def trace(self, state: TrainState, source: Tree = None) -> Any:
-        """The program of all but the first updates, as JAX traced it."""
-        source, span = source or self._data, self.place(_Span(*np.zeros(3, np.int32)))
-        arguments = self._learner, state, source, self._seeds, span
-        return self._program("large").trace(self._update, *arguments)
+    def trace(self, state: TrainState) -> Any:
+        """The program of the updates, as JAX traced it."""
+        span = self.place(_Span(*np.zeros(3, np.int32)))
+        arguments = self._learner, state, self._data, self._seeds, span
+        return self._program().trace(self._update, *arguments)
 
-    def _program(self, kind: compiler.Kind) -> Any:
+    def _program(self) -> Any:
         function = _streamed if self.streams else _resident
-        return _compiled(function, kind, self.team.cores > 1, (2,))
+        return _compiled(function, "large", self.team.cores > 1, (2,))
 
     def held_out_metrics(self, state: TrainState) -> dict[str, np.ndarray]:
         if self._held_out is None:

@@ -18,7 +18,6 @@ import venv
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
@@ -77,10 +76,6 @@ def _acting(config: Any, calls: int, **search: int) -> Timer:
     return lambda: [timed(row) for row in np.random.default_rng(0).uniform(-1, 1, (calls, 11))]
 
 
-def _as_later_in_a_run() -> Any:
-    return mock.patch("dtjax.training.engine.BRIEF_STEPS", 0)
-
-
 def _training(config: Any, calls: int) -> Timer:
     """The start of a whole `dtjax.train`, by the clock between its rows of metrics."""
 
@@ -92,7 +87,7 @@ def _training(config: Any, calls: int) -> Timer:
             if len(clock) == 3:  # the first row includes compilation
                 raise InterruptedError
 
-        with contextlib.suppress(InterruptedError), _as_later_in_a_run():
+        with contextlib.suppress(InterruptedError):
             dtjax.train(config, _data(HOPPER), callback=note, log_every=calls, progress=False)
         return list(np.diff(clock) / calls)
 

@@ -1,12 +1,12 @@
 """What the plants share: Gymnasium's interface, and how they are logged."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium
 import numpy as np
 
-Rule: TypeAlias = Callable[[np.ndarray], Any]  # of one episode, so it may keep a state
+type Rule = Callable[[np.ndarray], Any]  # of one episode, so it may keep a state
 _LOGGING_SEED = 2**31  # far from evaluation's
 
 

@@ -101,14 +101,6 @@ def test_streaming_gives_the_same_updates(data):
     np.testing.assert_allclose(losses(DT, data, stream=True)[1], losses(DT, data)[1], rtol=1e-5)
 
 
-@pytest.mark.optimised
-@pytest.mark.parametrize("stream", [False, True])
-def test_changing_to_the_tuned_program_changes_no_update(data, monkeypatch, stream):
-    brief = losses(DT, data)[1]
-    monkeypatch.setattr("dtjax.training.engine.BRIEF_STEPS", 7)
-    np.testing.assert_allclose(losses(DT, data, stream=stream)[1], brief, rtol=1e-4)
-
-
 def test_only_kernels_decay():
     class Idle(Slope):
         def init(self, key, data):

@@ -18,7 +18,9 @@ def read_arrays(arrays: Mapping[str, Any], reading: Reading) -> Iterator[Part]:
 
 def read_list(items: Sequence[Any], reading: Reading) -> Iterator[Part]:
     if items and _is_step(_fields(items[0], 0), reading):
-        yield Part.of(by_key(list(map(_fields, items, range(len(items))))), reading.naming)
+        yield Part.of(
+            by_key([_fields(item, index) for index, item in enumerate(items)]), reading.naming
+        )
         return
     for index, item in enumerate(items):
         yield episode(_fields(item, index), index, reading)
