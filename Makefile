@@ -2,7 +2,7 @@ PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-slow test-all lint replicas
+.PHONY: demo test test-slow test-all test-onnx lint replicas
 
 demo: .venv/core
 	$(BIN)/dtjax demo
@@ -16,6 +16,11 @@ test-slow: .venv/dev
 # One run, so that both tiers share their compiled programs.
 test-all: .venv/dev
 	$(PYTEST)
+
+# The extra brings an older Orbax into .venv, so stored runs are tested again.
+test-onnx: .venv/dev
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e '.[onnx]'
+	$(BIN)/pytest -n 2 tests/runs/test_onnx.py tests/runs/test_runs.py -k "onnx or still_trains"
 
 lint: .venv/dev
 	$(BIN)/ruff check .

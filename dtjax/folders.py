@@ -77,6 +77,18 @@ def new_folder(path: Path) -> Iterator[Path]:
             shutil.rmtree(scratch, ignore_errors=True)
 
 
+@contextlib.contextmanager
+def new_file(path: Path) -> Iterator[Path]:
+    """Yields a scratch path whose file appears at `path` when the block succeeds."""
+    check_unused(path)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=path.parent) as scratch:
+            yield Path(scratch, path.name)
+            check_unused(path)
+            Path(scratch, path.name).replace(path)
+
+
 def replace_text(path: Path, text: str) -> None:
     scratch = path.with_name(f".{path.name}.new")
     with writing(path):

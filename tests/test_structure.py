@@ -20,8 +20,8 @@ SOURCES = {
 # A module may import only from its own package and from those before it.
 ORDER = [
     "errors", "console", "folders", "trees", "settings", "algorithm", "runtime", "data", "base",
-    "nn", "planning", "envs", "readers", "evaluation", "tasks", "runs", "training", "viz", "bench",
-    "agents", "cli", "__main__",
+    "stages", "nn", "planning", "envs", "readers", "evaluation", "tasks", "runs", "training", "viz",
+    "bench", "agents", "cli", "__main__",
 ]  # fmt: skip
 NEVER = {("planning", "nn"), ("evaluation", "nn")}
 ABOUT_ONE_AGENT = {"cli.demo", "cli.imagine", "cli.import_model"}

@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import tyro
 
@@ -11,10 +12,11 @@ from dtjax.errors import DtjaxError
 
 @options
 class Export:
-    """Write a whole policy as a jax.export artifact for CPU, CUDA and TPU, and check it."""
+    """Write a whole policy as ONNX, or as a JAX program for CPU, CUDA and TPU, and check it."""
 
     run: tyro.conf.Positional[Path]  # a run folder
-    out: Path  # a new folder
+    out: Path  # a new folder, or a file that ends in .onnx
+    inputs: tuple[Literal["mask", "taken"], ...] = ()  # what an ONNX file also takes
     seed: int | None = None  # the training seed; by default the run's first
     json: bool = False
 
@@ -30,9 +32,8 @@ def main(argv: Sequence[str]) -> None:
     agent, (settings, *others) = restore(args.run), policy.settings(parsed.policy)
     if others:
         raise DtjaxError("An export holds one policy; give each option one value.")
-    difference = export(
-        agent.policy(agent.seeds[0] if args.seed is None else args.seed, **settings), args.out
-    )
+    seed = agent.seeds[0] if args.seed is None else args.seed
+    difference = export(agent.policy(seed, **settings), args.out, args.inputs)
     if args.json:
         return print_json({"export": str(args.out), "largest_difference": difference})
     print_facts([("Export", args.out), ("Largest difference from the live policy", difference)])

@@ -81,7 +81,7 @@ class Space:
 
     def assemble(self, leaves: Sequence[Any]) -> Any:
         """The inverse of `leaves`."""
-        return _nest({field.path: leaf for field, leaf in zip(self.fields, leaves, strict=True)})
+        return nest({field.path: leaf for field, leaf in zip(self.fields, leaves, strict=True)})
 
     def flatten(self, raw: Any, batch: tuple[int, ...] = ()) -> Flat:
         def flat(field: Field, leaf: Any) -> np.ndarray:
@@ -159,11 +159,11 @@ def walk(raw: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield path, raw
 
 
-def _nest(leaves: dict[Path, Any]) -> Any:
+def nest(leaves: dict[Path, Any]) -> Any:
     if () in leaves:
         return leaves[()]
     parts = {
-        key: _nest({path[1:]: leaf for path, leaf in leaves.items() if path[0] == key})
+        key: nest({path[1:]: leaf for path, leaf in leaves.items() if path[0] == key})
         for key in dict.fromkeys(path[0] for path in leaves)
     }
     return tuple(parts.values()) if list(parts) == list(range(len(parts))) else parts

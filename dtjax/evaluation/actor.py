@@ -57,7 +57,7 @@ class Actor:
 
     @classmethod
     def load(cls, path: PathLike, num_envs: int | None = None, seed: int = 0) -> Self:
-        """Runs what `dtjax export` wrote. Flax is not needed."""
+        """Runs what `dtjax export` wrote. Flax is needed only if JAX cannot load its program."""
         return cls(read_export(path), num_envs, seed)
 
     def warm_up(self) -> Self:

@@ -1,7 +1,10 @@
 """Reads an export back as a policy. docs/deployment.md describes the format."""
 
+import contextlib
 import hashlib
+import io
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from dtjax.base import Distribution
+from dtjax.base import Distribution, Policy
 from dtjax.data.fields import Field
 from dtjax.data.scaling import Scaling
 from dtjax.data.spaces import Space
 from dtjax.errors import DtjaxError, first_line
+from dtjax.evaluation.plain import from_plain
 from dtjax.folders import PathLike, as_path
 from dtjax.planning.beam import Plan
+from dtjax.stages import AgentUnavailable
 from dtjax.trees import Key, Pytree, Tree, static
 
 FORMAT = 2
@@ -61,30 +66,71 @@ def _as_exported(leaf: Array, field: Field) -> Array:
     return leaf if has_remainders else field.sent(leaf.reshape(field.shape))
 
 
-def read_export(path: PathLike) -> ExportedPolicy:
+def file_of(part: str) -> str:
+    return f"{part}.jaxexport" if part in FUNCTIONS else f"{part}.npz"
+
+
+def read_export(path: PathLike) -> Policy:
+    """Its compiled program or, where JAX cannot load that, the policy that its weights give."""
     folder = as_path(path)
+    if folder.suffix.lower() == ".onnx":
+        raise DtjaxError(f"{folder} is for onnxruntime; for Actor.load, export to a folder.")
     if not (folder / "policy.json").is_file():
         raise DtjaxError(f"{folder} is not an export; write one with dtjax export RUN --out PATH.")
-    try:
+    with _reporting_damage(folder):
         about = json.loads((folder / "policy.json").read_text(encoding="utf-8"))
-        needed = about["format"], _release(about["jax"])
-        if needed[0] <= FORMAT and needed[1] <= _release(jax.__version__):
-            sums = dict.fromkeys(FUNCTIONS[2:]) | about["sha256"]
-            calls = tuple(sums[n] and _read(folder / f"{n}.jaxexport", sums[n]) for n in FUNCTIONS)
-            scaling = about.get("scaling") and _scaling(about["scaling"])
-            spaces = [
-                Space.from_json(about[name]) for name in ("observation_space", "action_space")
-            ]
-            return ExportedPolicy(calls, spaces[0], spaces[1], scaling)
+        if about["format"] > FORMAT:
+            raise DtjaxError(
+                f"{folder} needs export format {about['format']}, but this is format {FORMAT}; "
+                "upgrade dtjax, or export the run again here."
+            )
+        try:
+            return _program(folder, about)
+        except DtjaxError:
+            if not about.get("plain"):
+                raise
+        with np.load(io.BytesIO(_read(folder, about, "weights"))) as arrays:
+            return from_plain(about["plain"], dict(arrays))
+
+
+@contextlib.contextmanager
+def _reporting_damage(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except AgentUnavailable as error:
+        raise DtjaxError(f"Cannot rebuild the export {folder}: {error}") from error
+    except DtjaxError:
+        raise
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DtjaxError(
             f"The export {folder} is damaged ({first_line(error)}); export it again."
         ) from error
-    raise DtjaxError(
-        f"{folder} needs export format {about['format']} and jax {about['jax']}, "
-        "but this is format "
-        f"{FORMAT} and jax {jax.__version__}; upgrade them, or export the run again here."
-    )
+
+
+def _program(folder: Path, about: dict[str, Any]) -> ExportedPolicy:
+    with _reporting_damage(folder):
+        names = [name for name in FUNCTIONS if name in FUNCTIONS[:2] or name in about["sha256"]]
+        serialised = {name: _read(folder, about, name) for name in names}
+    try:
+        if _release(about["jax"]) > _release(jax.__version__):
+            raise ValueError("it is too new")
+        calls = {name: _loaded(blob) for name, blob in serialised.items()}
+    except Exception as error:  # JAX has no one error for a program that it no longer supports
+        raise DtjaxError(
+            f"jax {jax.__version__} cannot load the program that jax {about['jax']} wrote to "
+            f"{folder} ({first_line(error)}); make it again with dtjax export RUN --out PATH."
+        ) from error
+    seen, actions = (Space.from_json(about[f"{name}_space"]) for name in ("observation", "action"))
+    scaling = about.get("scaling") and _scaling(about["scaling"])
+    return ExportedPolicy(tuple(map(calls.get, FUNCTIONS)), seen, actions, scaling)
+
+
+def _loaded(serialised: bytes) -> Any:
+    """Lowers it once, as only that shows whether JAX still reads it."""
+    exported = jax.export.deserialize(bytearray(serialised))
+    arguments, _ = jax.tree.unflatten(exported.in_tree, exported.in_avals)
+    jax.jit(exported.call).lower(*arguments)
+    return exported.call
 
 
 def _scaling(stored: dict[str, Any]) -> Scaling:
@@ -96,8 +142,8 @@ def _release(version: str) -> list[int]:
     return [int(part) for part in version.split(".")[:2]]
 
 
-def _read(path: Path, checksum: str) -> Any:
-    serialised = path.read_bytes()
-    if hashlib.sha256(serialised).hexdigest() != checksum:
-        raise ValueError(f"the checksum of {path.name} differs")
-    return jax.export.deserialize(bytearray(serialised)).call
+def _read(folder: Path, about: dict[str, Any], part: str) -> bytes:
+    content = (folder / file_of(part)).read_bytes()
+    if hashlib.sha256(content).hexdigest() != about["sha256"][part]:
+        raise ValueError(f"the checksum of {file_of(part)} differs")
+    return content

@@ -12,7 +12,7 @@ from dtjax.base import Policy
 from dtjax.errors import DtjaxError
 from dtjax.runtime import hardware
 from dtjax.runtime.numerics import exactly, seeded
-from dtjax.trees import Tree
+from dtjax.trees import Key, Tree
 
 
 class Inputs(NamedTuple):
@@ -29,12 +29,16 @@ def takes_masks(policy: Any) -> bool:
     return any(policy.action_space.choices) and getattr(policy, "can_mask", False)
 
 
+def step_key(seed: Tree, step: Tree) -> Key:
+    return jax.random.fold_in(jax.random.fold_in(seeded(0), seed), step)
+
+
 @exactly
 def decide(policy: Policy, state: Tree, inputs: Inputs) -> tuple[Array, Tree, Tree]:
     """One decision of one episode. Its randomness depends only on the seed and the step."""
     first = inputs.step == 0
     state = jax.tree.map(lambda new, old: jnp.where(first, new, old), policy.init(), state)
-    key = jax.random.fold_in(jax.random.fold_in(seeded(0), inputs.seed), inputs.step)
+    key = step_key(inputs.seed, inputs.step)
     observation = policy.observation_space.assemble(inputs.observation)
     masked = {} if inputs.mask is None else {"mask": inputs.mask}
     return policy.act(state, observation, jnp.where(first, 0, inputs.reward), key, **masked)

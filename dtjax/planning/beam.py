@@ -59,9 +59,11 @@ def beam_search(
     nodes = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (width, *leaf.shape[1:])), root)
     zeros, index = jnp.zeros(width), jnp.zeros(width, jnp.int32)
     start = _Beams(zeros, zeros + 1, index.astype(jnp.uint32), zeros, index, index)
-    carry, first = expand(nodes, start, keys[0, 1])
-    (_, beams), rest = jax.lax.scan(deepen, carry, keys[1:])
-    steps = jax.tree.map(lambda head, tail: jnp.concatenate([head[None], tail]), first, rest)
+    (branches, beams), first = expand(nodes, start, keys[0, 1])
+    steps = take(first, None)
+    if search.horizon > 1:
+        (_, beams), rest = jax.lax.scan(deepen, (branches, beams), keys[1:])
+        steps = jax.tree.map(lambda head, tail: jnp.concatenate([head, tail]), steps, rest)
     _, traced = jax.lax.scan(
         lambda row, step: take(step, row), jnp.arange(width), steps, reverse=True
     )
@@ -98,7 +100,7 @@ def _extend(path: UInt32[Array, " B"], action: Float[Array, "B C A"]) -> UInt32[
 
 
 def _repeated(path: UInt32[Array, " candidates"]) -> Bool[Array, " candidates"]:
-    index = jnp.arange(len(path))
+    index, path = jnp.arange(len(path)), path.astype(jnp.int32)  # onnxruntime sorts no unsigned
     order = jnp.argsort(path, stable=True)
     same = (path[order] == jnp.roll(path[order], 1)) & (index > 0)
     return jnp.zeros(len(path), bool).at[order].set(same)

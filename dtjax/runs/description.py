@@ -10,23 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from dtjax import algorithm
+from dtjax import algorithm, stages
 from dtjax.algorithm import MAIN, Algorithm
 from dtjax.base import Learner
-from dtjax.data.scaling import Scaling
-from dtjax.data.spaces import Space
-from dtjax.data.trajectories import Profile, Task
+from dtjax.data.trajectories import Task
 from dtjax.errors import DtjaxError, first_line
 from dtjax.runs.checkpoints import Arrays, digest
 from dtjax.settings import Monitoring
 
 FORMAT = 2
 _PACKAGES = "dtjax jax jaxlib flax optax orbax-checkpoint numpy gymnasium mujoco"
-_SPACES = ("observation_space", "action_space")
-
-
-class AgentUnavailable(DtjaxError):
-    """The run is whole, but the code of its agent is missing or has changed."""
 
 
 def versions() -> dict[str, str]:
@@ -62,27 +55,13 @@ class Run:
         return "+".join([type(self.learner.config).__name__, *agents])
 
     def statistics(self) -> Arrays:
-        return {"data_returns": self.data_returns} | {
-            f"{stage}.{name}": np.asarray(value)
-            for stage, learner in self.learners.items()
-            for name, value in learner.statistics.items()
-        }
+        return {"data_returns": self.data_returns} | stages.statistics(self.learners)
 
     def to_json(self) -> dict[str, Any]:
-        profile = self.learner.profile
-        stages = {
-            stage: {
-                "kind": type(learner.config).__name__,
-                "module": type(learner.config).__module__,
-                "settings": vars(learner.config),
-            }
-            for stage, learner in self.learners.items()
-        }
         described = {
             "format": FORMAT,
-            "stages": stages,
+            **stages.describe(self.learners),
             "seeds": self.seeds,
-            "profile": vars(profile) | {name: getattr(profile, name).to_json() for name in _SPACES},
             "task": self.task and self.task.to_json(),
             "data": self.data,
             "validation": self.validation,
@@ -116,17 +95,8 @@ def parse(described: dict[str, Any], statistics: Arrays) -> Run:
             raise ValueError("statistics.npz is not this run's")
     else:
         described = _from_format_1(described, len(statistics["data_returns"]))
-    stored = described["profile"]
-    profile = Profile(**stored | {name: Space.from_json(stored[name]) for name in _SPACES})
-    learners = {}
-    for stage, entry in described["stages"].items():
-        config, prefix = _config(entry), f"{stage}."
-        own = {k.removeprefix(prefix): v for k, v in statistics.items() if k.startswith(prefix)}
-        if "mean" in own and "low" not in own:
-            own |= Scaling.unknown_ranges(own["mean"], own["deviation"], profile.action_space)
-        learners[stage] = config.learner(config, profile, own)
     return Run(
-        learners,
+        stages.rebuild(described, statistics),
         tuple(map(int, described["seeds"])),
         statistics["data_returns"],
         described["task"] and Task(**described["task"]),
@@ -140,25 +110,6 @@ def parse(described: dict[str, Any], statistics: Arrays) -> Run:
 def _from_format_1(described: dict[str, Any], episodes: int) -> dict[str, Any]:
     """It had no checksums and no validation set, and held nothing out of under 20 episodes."""
     held_out = {"held_out": 0.0} if episodes < 20 and described["data"] else {}
-    stages = {stage: described["stages"][stage] for stage in [*described["stages"], MAIN]}
-    stages = {stage: e | {"settings": e["settings"] | held_out} for stage, e in stages.items()}
-    return described | {"stages": stages, "validation": None}
-
-
-def _config(entry: dict[str, Any]) -> Algorithm:
-    name, module = entry["kind"], entry.get("module")
-    kind = algorithm.find(name, module)
-    if kind is None:
-        where = "the script that trained it" if module in (None, "__main__") else module
-        raise AgentUnavailable(
-            f"its agent {name}, from {where}, is not installed; import that module first, "
-            "or name it with --import."
-        )
-    try:
-        return kind(**{**kind.earlier, **entry["settings"]})
-    except TypeError as error:
-        if module is None:
-            raise
-        raise AgentUnavailable(
-            f"its agent {name} has changed since ({first_line(error)}); use its earlier code."
-        ) from error
+    entries = {stage: described["stages"][stage] for stage in [*described["stages"], MAIN]}
+    entries = {stage: e | {"settings": e["settings"] | held_out} for stage, e in entries.items()}
+    return described | {"stages": entries, "validation": None}

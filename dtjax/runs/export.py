@@ -1,33 +1,49 @@
-"""`dtjax.export`: a whole policy as `jax.export` functions, checked before it is kept."""
+"""`dtjax.export`: a policy as `jax.export` functions or as ONNX, checked before it is kept."""
 
 import hashlib
+import io
 import json
-import warnings
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from dtjax.base import Policy, TrainedPolicy
-from dtjax.console import DtjaxWarning
+from dtjax.base import Policy
 from dtjax.errors import DtjaxError
 from dtjax.evaluation.actor import Actor
-from dtjax.evaluation.exported import FORMAT
+from dtjax.evaluation.exported import FORMAT, file_of
+from dtjax.evaluation.plain import to_plain
 from dtjax.evaluation.step import takes_masks
 from dtjax.folders import PathLike, as_path, check_unused, new_folder
+from dtjax.runs import agreement
+from dtjax.runs.onnx.write import write_onnx
 from dtjax.runtime import compiler
 from dtjax.runtime.numerics import GENERATOR, exactly
 from dtjax.runtime.team import meanwhile
 from dtjax.trees import Tree
 
 PLATFORMS = ("cpu", "cuda", "tpu")
-_CHECKED_STEPS, _TOLERANCE = 24, 1e-4
 
 
 @exactly
-def export(policy: Policy, out: PathLike) -> float:
-    """Writes the folder `out`. Returns its largest difference from the live policy's actions."""
-    check_unused(as_path(out))
+def export(policy: Policy, out: PathLike, inputs: Sequence[str] = ()) -> float:
+    """Writes a policy for deployment, and returns its largest difference from the live one.
+
+    Args:
+        out: A file that ends in `.onnx`, or else a folder for `Actor.load`.
+        inputs: Which of "mask" and "taken" an ONNX file also takes. A folder always takes both.
+    """
+    if not isinstance(policy, Policy):
+        raise DtjaxError("An export holds one policy, as from agent.policy(seed=0).")
+    check_unused(path := as_path(out))
+    if path.suffix.lower() == ".onnx":
+        return write_onnx(policy, path, [inputs] if isinstance(inputs, str) else inputs)
+    return _write_folder(policy, path)
+
+
+def _write_folder(policy: Policy, path: Path) -> float:
     live, space = meanwhile(Actor(policy).warm_up), policy.observation_space
     policy, structure = jax.device_put(policy), jax.tree.structure(jax.eval_shape(policy.init))
 
@@ -63,6 +79,10 @@ def export(policy: Policy, out: PathLike) -> float:
             example[0],
             np.zeros(actions.columns, np.float32),
         )
+    described, arrays = to_plain(policy) or (None, {})
+    if described:
+        np.savez(weights := io.BytesIO(), allow_pickle=False, **arrays)
+        serialised["weights"] = bytearray(weights.getvalue())
     about = {
         "format": FORMAT,
         "jax": jax.__version__,
@@ -71,20 +91,14 @@ def export(policy: Policy, out: PathLike) -> float:
         "action_space": actions.to_json(),
         "scaling": scaling and {name: np.asarray(x).tolist() for name, x in vars(scaling).items()},
         "compiler_options": compiler.options("small"),
+        "plain": described,
         "sha256": {name: hashlib.sha256(blob).hexdigest() for name, blob in serialised.items()},
     }
-    with new_folder(as_path(out)) as folder:
+    with new_folder(path) as folder:
         (folder / "policy.json").write_text(json.dumps(about, indent=1), encoding="utf-8")
         for name, blob in serialised.items():
-            (folder / f"{name}.jaxexport").write_bytes(blob)
-        exported = Actor.load(folder).warm_up()
-        difference = _largest_difference(policy, live.result(), exported)
-        if not difference <= _TOLERANCE:
-            raise DtjaxError(
-                f"The export's actions differ from the live policy's by {difference:.2g}, "
-                "so nothing was written; check that any scoring function is pure."
-            )
-    return difference
+            (folder / file_of(name)).write_bytes(blob)
+        return agreement.check(policy, live.result(), Actor.load(folder).warm_up())
 
 
 def _serialise(function: Any, *example: Tree) -> bytearray:
@@ -96,25 +110,3 @@ def _serialise(function: Any, *example: Tree) -> bytearray:
         return jax.export.export(jax.jit(function), platforms=PLATFORMS)(*example).serialize()
     finally:
         jax.config.update(option, before)
-
-
-def _largest_difference(policy: Policy, live: Actor, exported: Actor) -> float:
-    """Over made-up observations on the scale of the data."""
-    rng, space, differences = np.random.default_rng(0), policy.observation_space, []
-    scaling = policy.scaling if isinstance(policy, TrainedPolicy) else None
-    mean, deviation = (scaling.mean, scaling.deviation) if scaling else (0, 1)
-    for _ in range(_CHECKED_STEPS):
-        vector = np.asarray(mean + deviation * rng.normal(size=space.columns), np.float32)
-        choices = np.array(space.choices, np.float32)
-        vector = np.where(choices > 0, np.floor(choices * rng.random(space.columns)), vector)
-        leaves = [
-            rng.integers(256, size=field.shape, dtype=np.uint8) if field.kind == "image" else leaf
-            for field, leaf in zip(space.fields, space.leaves(space.raw(vector)), strict=True)
-        ]
-        step = space.assemble(leaves), rng.normal()
-        with warnings.catch_warnings(action="ignore", category=DtjaxWarning):  # of the data's range
-            ours, theirs = (
-                policy.action_space.flatten(a.act(*step)).vector for a in (live, exported)
-            )
-        differences.append(np.abs(ours - theirs).max())
-    return float(np.max(differences))

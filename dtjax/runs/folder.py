@@ -17,7 +17,8 @@ from dtjax.errors import DtjaxError, first_line
 from dtjax.folders import PathLike, as_path, is_run, new_folder, replace_text, writing
 from dtjax.runs import checkpoints
 from dtjax.runs.checkpoints import Checkpoint
-from dtjax.runs.description import FORMAT, AgentUnavailable, Run, parse
+from dtjax.runs.description import FORMAT, Run, parse
+from dtjax.stages import AgentUnavailable
 
 Row = dict[str, Any]
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, EOFError, zipfile.BadZipFile)

@@ -1,11 +1,16 @@
+import hashlib
 import json
 import re
+import shutil
 from pathlib import Path
 
+import chex
+import jax
 import numpy as np
 import pytest
 
 import dtjax
+from dtjax.evaluation.plain import from_plain, to_plain
 from tests.support import play, policy_of, python
 
 WITHOUT_FLAX = """
@@ -48,13 +53,45 @@ def test_exports_serve_many_environments_and_refuse_damage(agents, tmp_path):
     with pytest.raises(dtjax.DtjaxError, match="never overwritten"):
         dtjax.export(policy, tmp_path / "policy")
 
-    (tmp_path / "policy/act.jaxexport").write_bytes(b"cut")
+    for name in ("act.jaxexport", "weights.npz"):
+        (tmp_path / "policy" / name).write_bytes(b"cut")
     with pytest.raises(dtjax.DtjaxError, match="damaged"):
         dtjax.Actor.load(tmp_path / "policy")
     about = tmp_path / "policy/policy.json"
     about.write_text(about.read_text().replace('"format": 2', '"format": 3'))
     with pytest.raises(dtjax.DtjaxError, match="needs export format 3"):
         dtjax.Actor.load(tmp_path / "policy")
+
+
+def make_unloadable(folder):
+    """Whole by its checksum, as one that JAX has stopped supporting would be."""
+    about = json.loads((folder / "policy.json").read_text())
+    about["sha256"]["act"] = hashlib.sha256(b"expired").hexdigest()
+    (folder / "policy.json").write_text(json.dumps(about))
+    (folder / "act.jaxexport").write_bytes(b"expired")
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("guided-dt", {}), ("bc", {"sample": True}), ("dt", {"target_return": 2.0}), ("step", {})],
+)
+def test_plain_weights_give_the_same_policy(agents, name, options):
+    policy = policy_of(agents[name], **options)
+    rebuilt = from_plain(*to_plain(policy))
+    assert jax.tree.structure(rebuilt) == jax.tree.structure(policy)
+    chex.assert_trees_all_equal(jax.tree.leaves(rebuilt), jax.tree.leaves(policy))
+
+
+def test_an_export_outlives_its_program(agents, data, tmp_path):
+    dtjax.export(agents["dt"].policy(target_return=2.0), tmp_path / "policy")
+    before = play(dtjax.Actor.load(tmp_path / "policy"), data)
+    make_unloadable(tmp_path / "policy")
+    np.testing.assert_allclose(play(dtjax.Actor.load(tmp_path / "policy"), data), before, atol=1e-6)
+
+    older = shutil.copytree(Path(__file__).parents[1] / "fixtures/format-1/export", tmp_path / "1")
+    make_unloadable(older)
+    with pytest.raises(dtjax.DtjaxError, match=r"cannot load the program.*dtjax export RUN"):
+        dtjax.Actor.load(older)
 
 
 def test_an_export_that_disagrees_is_not_kept(agents, tmp_path):

@@ -76,7 +76,7 @@ def test_a_second_writer_is_refused(run, data):
     "path", [p for p in sorted(FIXTURES.glob("format-*/*")) if p.is_dir()], ids=lambda p: p.name
 )
 def test_what_was_stored_still_acts_the_same(path, data):
-    is_export = path.name == "export"
+    is_export = path.name.startswith("export")
     actor = dtjax.Actor.load(path) if is_export else dtjax.Actor(policy_of(dtjax.restore(path)))
     expected = json.loads(path.with_name("actions.json").read_text())[path.name]
     np.testing.assert_allclose(play(actor, data, 6), expected, atol=1e-4)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Int
 
 from dtjax.agents.advantage.moments import Moment
@@ -103,10 +104,12 @@ class JudgedModel(Pytree):
         likeliest = jnp.full(len(offered), proposal.log_prob.max())
         if hint is not None and head.points:  # a critic's errors favour some draw or other
             likeliest += _HEAD_START
-        prior = _ending_in(proposal.log_prob, likeliest).at[-1, -1].add(-_DECISIVE * ~steady)
+        place = np.arange(count).reshape(-1, children)
+        prior = _ending_in(proposal.log_prob, likeliest)
+        prior -= _DECISIVE * ((place == count - 1) & ~steady)
         # With no evidence to go by, do as the logger did.
-        fallback = jnp.divmod(jnp.where(steady, count - 1, stand_in), children)
-        prior = prior.at[fallback].add(_DECISIVE * (self.guide.trust(moment) == 0))
+        fallback = place == jnp.where(steady, count - 1, stand_in)
+        prior += _DECISIVE * (fallback & (self.guide.trust(moment) == 0))
         return acted._replace(proposal=proposal), prior
 
     def _drawn(self, nodes: Nodes, uniforms: Array, last: Int[Array, "A n"] | None) -> Acted:

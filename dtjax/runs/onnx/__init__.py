@@ -1,0 +1,1 @@
+"""A policy as one ONNX graph, for machines without JAX. docs/deployment.md has its interface."""
