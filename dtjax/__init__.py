@@ -25,6 +25,7 @@ if TYPE_CHECKING:  # the same names as below, for editors
     from dtjax.agents.tt.model_fit import Likelihood as Likelihood, log_likelihood as log_likelihood
     from dtjax.agents.tt.policy import TTPolicy as TTPolicy
     from dtjax.agents.tt.settings import TT as TT
+    from dtjax.agents.tt.simulator import simulator as simulator
     from dtjax.algorithm import Algorithm as Algorithm, Options as Options
     from dtjax.base import (
         Environment as Environment,
@@ -81,6 +82,7 @@ _MODULES = {
     "agents.tt.model_fit": "Likelihood log_likelihood",
     "agents.tt.policy": "TTPolicy",
     "agents.tt.settings": "TT",
+    "agents.tt.simulator": "simulator",
     "algorithm": "Algorithm Options",
     "base": "Environment Learner Params Planner Policy TrainedPolicy Transition",
     "data.returns": "returns_to_go",

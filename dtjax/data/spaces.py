@@ -180,6 +180,8 @@ def _walk_gymnasium(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 def _declared_field(path: Path, space: Any) -> Field:
     from gymnasium import spaces
 
+    if isinstance(known := getattr(space, "field", None), Field):  # a simulator's
+        return known
     if isinstance(space, spaces.Box):
         if is_image(space.shape, space.dtype):
             return Field(path, "image", space.shape)

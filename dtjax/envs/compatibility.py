@@ -4,10 +4,28 @@ import math
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from dtjax.data.fields import Field
 from dtjax.data.spaces import Space
 from dtjax.errors import DtjaxError
+
+
+class _Logged(spaces.Box):
+    """A field as compiled policies take and give it. Gymnasium has no space for mixed columns."""
+
+    def __init__(self, field: Field) -> None:
+        super().__init__(-np.inf, np.inf, field.shape, np.float32)
+        self.field = field
+
+
+def as_gymnasium(space: Space) -> Any:
+    def nested(part: Any) -> Any:
+        if isinstance(part, dict):
+            return spaces.Dict({key: nested(each) for key, each in part.items()})
+        return spaces.Tuple(map(nested, part)) if isinstance(part, tuple) else _Logged(part)
+
+    return nested(space.assemble(space.fields))
 
 
 def check_spaces(observations: Space, actions: Space, env: Any, owner: str, env_name: str) -> None:
@@ -31,12 +49,15 @@ def check_spaces(observations: Space, actions: Space, env: Any, owner: str, env_
 def _same_size(ours: Field, theirs: Field | None) -> bool:
     if theirs is None or "image" in (ours.kind, theirs.kind):
         return theirs is not None and (ours.kind, ours.shape) == (theirs.kind, theirs.shape)
-    return math.prod(ours.shape) == math.prod(theirs.shape) and not ours.is_coded
+    same_codes = ours.values == theirs.values or not (ours.is_coded or theirs.is_coded)
+    return math.prod(ours.shape) == math.prod(theirs.shape) and same_codes
 
 
 def _fits(ours: Field, theirs: Field) -> bool:
     if not _same_size(ours, theirs):
         return False
+    if theirs.kind == "listed":
+        return ours.values == theirs.values
     if not all(ours.choices):
         return theirs.kind == "box"
     if theirs.kind == "discrete":

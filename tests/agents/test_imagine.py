@@ -6,7 +6,7 @@ import pytest
 import dtjax
 from dtjax.agents.tt.model_fit import prediction_errors
 from dtjax.trees import take
-from tests.support import TINY
+from tests.support import TINY, random_agent
 
 
 def drifting(seed=0, shift=0.0, gain=0.2):
@@ -73,3 +73,27 @@ def test_likelihood_in_windows_equals_one_long_pass(agents, data, level):
 def test_only_tt_imagines(agents, data):
     with pytest.raises(dtjax.DtjaxError, match="needs a TT run"):
         dtjax.imagine(agents["dt"], data)
+
+
+def test_a_simulator_scores_rules_as_the_true_process_does(agent):
+    data, rules = drifting(1), {"towards": lambda x: -np.sign(x), "right": np.ones_like}
+    world, found = dtjax.simulator(agent, data), {}
+    for name, rule in rules.items():
+        states, truth = data.observations.vector[data.ends - data.lengths], 0
+        for _ in range(20):
+            states = states + 0.2 * rule(states)
+            truth -= np.abs(states).mean()
+        found[name] = dtjax.evaluate(rule, world, 100, progress=False).mean.value, truth
+    assert found["towards"][0] == pytest.approx(found["towards"][1], abs=6)
+    assert found["right"][0] == pytest.approx(found["right"][1], rel=0.35)
+
+
+def test_a_simulator_is_compiled_with_a_policy_and_takes_words():
+    rng = np.random.default_rng(0)
+    seen = {"mode": rng.choice(["day", "night"], 90), "level": rng.normal(size=90)}
+    log = {"observations": seen, "actions": rng.choice(["up", "down"], 90), "rewards": np.ones(90)}
+    data = dtjax.load(log)
+    world = dtjax.simulator(random_agent(TINY["step"], data), data, max_steps=5)
+    result = dtjax.evaluate(random_agent(TINY["bc"], data).policy(), world, 24)
+    assert result.backend == "jax" and result.terminated.any() and result.lengths.max() > 1
+    np.testing.assert_array_equal(result.returns, result.lengths)

@@ -139,7 +139,6 @@ def futures(
     policy, memory = continuing(policy, past)
     model, learner = policy.model, policy.learner
     draw = functools.partial(sample, temperature=temperature)
-    rows, only_child = jnp.arange(samples), jnp.zeros(samples, int)
 
     def one(nodes: Tree, step: tuple[Key, Tree]) -> tuple[Tree, Futures]:
         key, action = step
@@ -148,15 +147,12 @@ def futures(
             acted = model.take_actions(nodes, 1, draw, at[learner.action_slots])
             action = acted.proposal.action[:, 0]
         else:
-            tokens = learner.bins[learner.action_slots].encode(action)
-            acted = model.take_actions(nodes, 1, lambda _, t: jnp.full((samples, 1), t), tokens)
-            action = jnp.tile(action, (samples, 1))
-        branches = acted.branches._replace(reward=draw(acted.outcome.reward, at[-1]))
-        nodes = model.take_states(branches, rows, only_child, draw, at[learner.state_slots]).nodes
+            acted, action = model.follow(nodes, action), jnp.tile(action, (samples, 1))
+        nodes, _ = model.draw_outcome(acted, draw, at)
         reward, ending = acted.proposal.reward[:, 0], acted.proposal.ending[:, 0]
         return nodes, Futures(nodes.state, action, reward, 1 - ending)
 
-    root = take(policy.root(memory, past.vectors[-1]), only_child)
+    root = take(policy.root(memory, past.vectors[-1]), jnp.zeros(samples, int))
     _, steps = jax.lax.scan(one, root, (jax.random.split(key, horizon), actions))
     found = Futures(*(column.swapaxes(0, 1) for column in steps))
     return found._replace(running=jnp.cumprod(found.running, axis=1))

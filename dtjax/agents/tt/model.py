@@ -120,6 +120,19 @@ class TTModel(Pytree):
             state = branches.state[parent].at[:, columns].set(state)
         return Moved(Nodes(self._call("enter", cursor, step), state), logits)
 
+    def follow(self, nodes: Nodes, action: Float[Array, " A"]) -> Acted:
+        """Every node takes the same action."""
+        tokens = self.learner.bins[self.learner.action_slots].encode(action)
+        return self.take_actions(nodes, 1, lambda logits, t: jnp.full(logits.shape[:2], t), tokens)
+
+    def draw_outcome(
+        self, acted: Acted, draw: Choose, uniforms: Float[Array, "P B 1"]
+    ) -> tuple[Nodes, Int[Array, "B 1"]]:
+        """The next nodes, and the reward tokens that they follow."""
+        reward, rows = draw(acted.outcome.reward, uniforms[-1]), jnp.arange(uniforms.shape[1])
+        branches, at = acted.branches._replace(reward=reward), uniforms[self.learner.state_slots]
+        return self.take_states(branches, rows, 0 * rows, draw, at).nodes, reward
+
     def _decode(self, cursor: Tree, slots: np.ndarray, choose: Choose, inputs: Tree) -> Tree:
         def one(cursor: Tree, step: Tree) -> tuple[Tree, tuple[Array, Array]]:
             slot, given = step
