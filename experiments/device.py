@@ -63,8 +63,10 @@ def _agreement(name: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         command = [sys.executable, "-m", "experiments.device", "reference", name, temporary]
-        with subprocess.Popen(command, env=os.environ | {"JAX_PLATFORMS": "cpu"}):
+        with subprocess.Popen(command, env=os.environ | {"JAX_PLATFORMS": "cpu"}) as on_cpu:
             ours = dtjax.train(COMPARED[name], _hopper_shaped(), progress=False)
+        if on_cpu.returncode:
+            raise subprocess.CalledProcessError(on_cpu.returncode, command)
         theirs = dtjax.restore(folder / "run")
         apart = np.abs(_actions(folder / "run") - np.load(folder / "actions.npy")).max(axis=1)
     return {

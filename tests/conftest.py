@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 import dtjax
+from dtjax.runtime import hardware
 from tests import support
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
@@ -47,10 +48,9 @@ def agents(data):
 
 @pytest.fixture(autouse=True)
 def quick_compilation(request):
-    """Compiling is most of the tests' time, so only those that need it get optimised code."""
-    jax.config.update(
-        "jax_disable_most_optimizations", not request.node.get_closest_marker("optimised")
-    )
+    """Compiling is most of the tests' time, so on a CPU only some get optimised code."""
+    quick = hardware.on_cpu() and not request.node.get_closest_marker("optimised")
+    jax.config.update("jax_disable_most_optimizations", quick)
 
 
 @pytest.fixture(scope="module", autouse=True)

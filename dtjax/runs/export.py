@@ -27,7 +27,6 @@ from dtjax.trees import Tree
 PLATFORMS = ("cpu", "cuda", "tpu")
 
 
-@exactly
 def export(policy: Policy, out: PathLike, inputs: Sequence[str] = ()) -> float:
     """Writes a policy for deployment, and returns its largest difference from the live one.
 
@@ -45,7 +44,10 @@ def export(policy: Policy, out: PathLike, inputs: Sequence[str] = ()) -> float:
 
 def _write_folder(policy: Policy, path: Path) -> float:
     live, space = meanwhile(Actor(policy).warm_up), policy.observation_space
-    policy, structure = jax.device_put(policy), jax.tree.structure(jax.eval_shape(policy.init))
+    policy, structure = (
+        jax.device_put(policy),
+        jax.tree.structure(exactly(jax.eval_shape)(policy.init)),
+    )
 
     def init() -> list[Tree]:
         return jax.tree.leaves(policy.init())
@@ -62,7 +64,7 @@ def _write_folder(policy: Policy, path: Path) -> float:
         )
 
     example = (
-        jax.eval_shape(init),
+        exactly(jax.eval_shape)(init),
         space.assemble(space.zeros()),
         np.float32(0),
         np.zeros(2, np.uint32),
@@ -101,6 +103,7 @@ def _write_folder(policy: Policy, path: Path) -> float:
         return agreement.check(policy, live.result(), Actor.load(folder).warm_up())
 
 
+@exactly
 def _serialise(function: Any, *example: Tree) -> bytearray:
     """Without source locations, which would give away the user's file paths."""
     option = "jax_traceback_in_locations_limit"

@@ -35,7 +35,8 @@ _PATIENCE = {
     for limit in ("warn_stuck", "terminate_timeout")
 }
 _CACHE_BYTES = 1 << 30
-ACCELERATOR_OPTIONS: dict[str, dict[str, Any]] = {"large": {}, "small": {}, "once": {}}
+# On an H100, tuning kernels is most of compiling, which what runs a few times never earns back.
+_UNTUNED = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
 
 @functools.cache
@@ -49,7 +50,7 @@ def _understood(option: str, value: Any) -> bool:
 
 def options(kind: Kind, cores_meet: bool = False) -> dict[str, Any]:
     """`cores_meet`: several cores run the program, and wait for each other's results."""
-    wanted = (CPU_OPTIONS if hardware.on_cpu() else ACCELERATOR_OPTIONS)[kind]
+    wanted = CPU_OPTIONS[kind] if hardware.on_cpu() else _UNTUNED if kind == "once" else {}
     wanted = wanted | (CPU_OPTIONS["shared"] | _PATIENCE if cores_meet else {})
     return dict(item for item in wanted.items() if _understood(*item))
 

@@ -2,9 +2,9 @@
 
 import re
 
-from experiments.tables import checks, scores, speed, suite
+from experiments.tables import checks, deployment, scores, speed, suite
 
-_TABLES = vars(checks) | vars(scores) | vars(speed) | vars(suite)
+_TABLES = vars(checks) | vars(deployment) | vars(scores) | vars(speed) | vars(suite)
 
 
 def with_tables(text: str) -> str:

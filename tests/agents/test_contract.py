@@ -10,6 +10,7 @@ import pytest
 from gymnasium import spaces
 
 import dtjax
+from dtjax.runtime import hardware
 from dtjax.trees import take
 from tests.support import TINY, policy_of
 
@@ -108,8 +109,9 @@ def test_a_run_stopped_by_its_callback_resumes_exactly(case, tmp_path):
     rows = []
     resumed = dtjax.resume(tmp_path / "run", case.raw, callback=rows.append)
     assert [row["step"] for row in rows] == [4, 4]
-    chex.assert_trees_all_equal(weights(resumed), weights(case.agent))
-    assert [r["loss"] for r in resumed.metrics] == [r["loss"] for r in case.agent.metrics]
+    found, expected = ((weights(a), [r["loss"] for r in a.metrics]) for a in (resumed, case.agent))
+    rounding = 0 if hardware.on_cpu() else 1e-5  # a GPU adds some gradients in any order
+    chex.assert_trees_all_close(found, expected, rtol=rounding, atol=rounding)
 
 
 def test_its_export_acts_as_it_does(case, tmp_path):

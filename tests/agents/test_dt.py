@@ -6,6 +6,7 @@ import pytest
 
 import dtjax
 from dtjax.console import DtjaxWarning
+from dtjax.runtime.numerics import exactly
 from dtjax.trees import take
 from tests.support import TINY, arrays, play, random_agent
 
@@ -15,13 +16,14 @@ def test_replaying_an_episode_builds_the_training_inputs(agents, data, name):
     agent = agents[name]
     policy = agent.policy(**{} if name == "bc" else {"target_return": data.returns[0]})
     learner, steps, history = agent.learner, agent.learner.steps(data), policy.init()
-    observe, predict = jax.jit(policy.observe), jax.jit(learner.predict)
+    observe, predict = map(jax.jit, map(exactly, (policy.observe, learner.predict)))
+    choose = jax.jit(exactly(type(policy).choose))
     for t in range(12):
         history = observe(history, data.observations.vector[t], data.rewards[t - 1] * (t > 0))
         if name != "bc":
             assert history.returns[-1] == pytest.approx(steps.outcome[t], abs=1e-5)
         trained = predict(policy.params, take(steps, np.arange(t - 3, t + 1)[None])).outputs[0, -1]
-        acted = jax.jit(type(policy).choose)(policy, history, data.observations.vector[t], None)[0]
+        acted = choose(policy, history, data.observations.vector[t], None)[0]
         np.testing.assert_allclose(acted, learner.head.likeliest(trained), atol=1e-5)
         history = policy.record(history, data.actions[t])
 

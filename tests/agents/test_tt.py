@@ -7,6 +7,7 @@ import pytest
 import dtjax
 from dtjax.agents.tt.network import Window
 from dtjax.data.windows import Split
+from dtjax.runtime.numerics import exactly
 from dtjax.trees import take
 from tests.support import TINY, arrays, policy_of, random_agent
 
@@ -37,7 +38,8 @@ def test_cached_logits_equal_the_training_pass_at_every_depth(level, history, go
     )
     scaled = np.tile(learner.goal.scale(goal), (beams, length, 1)) if goals else None
     timestep = np.tile(np.arange(length), (beams, 1))
-    whole = jax.jit(lambda tokens: learner.logits(policy.params, Window(tokens, timestep, scaled)))
+    logits = exactly(learner.logits)  # as in training; a GPU would otherwise round its products
+    whole = jax.jit(lambda tokens: logits(policy.params, Window(tokens, timestep, scaled)))
     for t in range(history - 1, length - 1):
         actions = rng.integers(8, size=(2, beams, children))
         states = rng.integers(8, size=(3, beams, 1))

@@ -13,12 +13,14 @@ from jax.interpreters import partial_eval
 from dtjax.data.spaces import Space
 from dtjax.errors import DtjaxError, first_line, require
 from dtjax.runs.onnx.step import Step, port
+from dtjax.runtime.numerics import exactly
 
 FORMAT = 1
 _ONLY_ERRORS = 3  # of onnxruntime's log
 _OPSET, _OPSET_WITH_BIT_CASTS = 21, 26  # random draws and beam search need those
 
 
+@exactly
 def convert(step: Step) -> Any:
     """The `ModelProto`. It has a `noise` input only if the policy draws anything."""
     examples, program = _traced(step)

@@ -14,7 +14,7 @@ from dtjax.base import Policy
 from dtjax.data.fields import Field
 from dtjax.errors import DtjaxError
 from dtjax.evaluation.step import takes_masks
-from dtjax.runtime.numerics import GENERATOR
+from dtjax.runtime.numerics import GENERATOR, exactly
 from dtjax.trees import Key, Tree
 
 _HALF = 1 << 16  # a float32 holds half of a 32-bit integer exactly
@@ -27,7 +27,7 @@ def port(whole: str, field: Field) -> str:
 
 def as_noise(key: Key) -> np.ndarray:
     """The noise with which a step makes the draws of `key`."""
-    return np.array(_as_floats(jax.random.key_data(key)) / _HALF)
+    return np.array(_as_floats(jax.random.key_data(key)) / _HALF, np.float32)
 
 
 def _as_floats(leaf: Array) -> Float[Array, " size"]:
@@ -52,7 +52,7 @@ class Step:
 
     @functools.cached_property
     def _memory(self) -> Tree:
-        return jax.eval_shape(self.policy.init)
+        return jax.eval_shape(exactly(self.policy.init))
 
     @property
     def _sizes(self) -> list[int]:
