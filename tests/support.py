@@ -88,7 +88,7 @@ def policy_of(agent, **options):
 
 def play(actor, data, steps=12):
     """The actions that an actor takes on a data set's first observations and rewards."""
-    rewards = np.append(0, data.rewards)
+    rewards = np.append(np.float32(0), data.rewards)
     return np.array([actor.act(data.observations.vector[t], rewards[t]) for t in range(steps)])
 
 

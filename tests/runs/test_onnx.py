@@ -2,6 +2,7 @@ import json
 import re
 from pathlib import Path
 
+import chex
 import numpy as np
 import pytest
 
@@ -64,7 +65,7 @@ def test_images_words_and_large_values_pass_by_field(tmp_path, name):
     actors = dtjax.Actor(policy), OnnxActor(tmp_path / "policy.onnx", Step(policy))
     for step in range(steps):
         live, found = (each.act({key: seen[key][step] for key in seen}) for each in actors)
-        assert found == pytest.approx(live, abs=1e-4)
+        chex.assert_trees_all_close(found, live, atol=1e-4)
 
 
 def test_masks_and_overrides_are_inputs_on_request(tmp_path):

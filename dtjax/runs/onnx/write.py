@@ -14,7 +14,6 @@ from dtjax.folders import new_file
 from dtjax.runs import agreement
 from dtjax.runs.onnx.convert import convert
 from dtjax.runs.onnx.step import Step, as_noise, port
-from dtjax.runtime.team import meanwhile
 
 
 class OnnxActor:
@@ -40,7 +39,8 @@ class OnnxActor:
 def write_onnx(policy: Policy, path: Path, extras: Sequence[str]) -> float:
     """Returns the largest difference from the live policy's actions."""
     require("jax2onnx", "onnx")
-    live, step = meanwhile(Actor(policy).warm_up), Step(policy, extras)
+    step = Step(policy, extras)
     with new_file(path) as scratch:
+        # Nothing may compile meanwhile, as the converter patches jax.numpy for every thread.
         scratch.write_bytes(convert(step).SerializeToString())
-        return agreement.check(policy, live.result(), OnnxActor(scratch, step), ties=True)
+        return agreement.check(policy, Actor(policy), OnnxActor(scratch, step), ties=True)
