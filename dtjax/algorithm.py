@@ -17,7 +17,7 @@ ENTRY_POINTS = "dtjax.agents"
 _BUILT_IN = "dtjax.agents"  # the package whose import defines them
 _LARGE_LOG, _LEAST_SHARE = 1_000_000, 0.1
 _HELPER_STEPS = 5  # for each update that the agent was told to make
-_defined: dict[tuple[str, str], type["Algorithm"]] = {}  # by module and name, the newest last
+_defined: dict[tuple[str, str], type[Algorithm]] = {}  # by module and name, the newest last
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -77,7 +77,7 @@ class Algorithm(Training):
             raise DtjaxError(f"{cls.__name__} has no published settings; use its defaults.")
         return cls(**cls.published).replace(**changes)
 
-    def helpers(self, options: Any, profile: Any) -> dict[str, "Algorithm"]:
+    def helpers(self, options: Any, profile: Any) -> dict[str, Algorithm]:
         """What to train first, by the name under which `Params.helpers` then holds it."""
         return {}
 
@@ -87,16 +87,16 @@ class Algorithm(Training):
         steps = min(int(round(share * self.full_steps, -2)) or self.full_steps, most)
         return self.replace(steps=self.steps or steps)
 
-    def stages(self, options: Any, profile: Any, rows: int) -> dict[str, "Algorithm"]:
+    def stages(self, options: Any, profile: Any, rows: int) -> dict[str, Algorithm]:
         """The helpers, then this. A short trial is short in all of them."""
         most = _HELPER_STEPS * self.steps if self.steps else math.inf
         helpers = self.helpers(options, profile).items()
         return {name: each.sized(rows, most) for name, each in helpers} | {MAIN: self.sized(rows)}
 
-    def default_options(self, helpers: Mapping[str, "Algorithm"]) -> Options:
+    def default_options(self, helpers: Mapping[str, Algorithm]) -> Options:
         return self.policy_options()
 
-    def acting(self, helpers: Mapping[str, "Algorithm"], given: Mapping[str, Any]) -> Acting:
+    def acting(self, helpers: Mapping[str, Algorithm], given: Mapping[str, Any]) -> Acting:
         """What the options given to `agent.policy` ask for. None stands for a default."""
         defaults = self.default_options(helpers)
         known = declared(type(defaults))

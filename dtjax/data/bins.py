@@ -25,7 +25,7 @@ class Bins(Pytree):
     @staticmethod
     def fit(
         columns: Iterable[np.ndarray], choices: tuple[int, ...], count: int, binning: Binning
-    ) -> "Bins":
+    ) -> Bins:
         """`choices` holds each column's number of discrete values, or 0 if it is continuous."""
         size = max(count, *choices)
         edges: Tree = np.full((len(choices), size), np.inf, np.float32)
@@ -41,7 +41,7 @@ class Bins(Pytree):
             centres[slot] = np.pad(middle, (0, size - len(middle)), mode="edge")
         return Bins(edges, centres, extent)
 
-    def __getitem__(self, columns: Tree) -> "Bins":
+    def __getitem__(self, columns: Tree) -> Bins:
         return Bins(*(jnp.asarray(array)[columns] for array in vars(self).values()))
 
     @property

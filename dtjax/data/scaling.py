@@ -65,7 +65,7 @@ class Scaling(Pytree):
     logged: Bool[Array, " K"]  # which choices of the discrete action columns were ever made
 
     @staticmethod
-    def fit(data: Trajectories) -> "Scaling":
+    def fit(data: Trajectories) -> Scaling:
         mean, deviation = moments(data.observations.vector)
         discrete = np.asarray(data.observation_space.choices, bool)
         counts = [
@@ -83,7 +83,7 @@ class Scaling(Pytree):
         low, high = mean - _UNKNOWN_REACH * deviation, mean + _UNKNOWN_REACH * deviation
         return {"low": low, "high": high, "logged": np.ones(sum(actions.choices), bool)}
 
-    def widened(self, other: "Scaling") -> "Scaling":
+    def widened(self, other: Scaling) -> Scaling:
         """To cover another log as well."""
         lows = {n: np.minimum(getattr(self, n), getattr(other, n)) for n in ("low", "action_low")}
         highs = {

@@ -136,14 +136,14 @@ class Space:
         return [dataclasses.asdict(field) for field in self.fields]
 
     @staticmethod
-    def from_json(fields: list[dict[str, Any]]) -> "Space":
+    def from_json(fields: list[dict[str, Any]]) -> Space:
         def frozen(value: Any) -> Any:
             return tuple(map(frozen, value)) if isinstance(value, (list, tuple)) else value
 
         return Space(tuple(Field(**{key: frozen(f[key]) for key in f}) for f in fields))
 
     @staticmethod
-    def from_gymnasium(space: Any) -> "Space":
+    def from_gymnasium(space: Any) -> Space:
         return Space(tuple(_declared_field(path, leaf) for path, leaf in _walk_gymnasium(space)))
 
 

@@ -91,7 +91,7 @@ class Trajectories:
             digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         return digest.hexdigest()
 
-    def select(self, episodes: Sequence[int] | np.ndarray) -> "Trajectories":
+    def select(self, episodes: Sequence[int] | np.ndarray) -> Trajectories:
         """The given episodes, in their logged order."""
         keep = np.zeros(self.episodes, bool)
         keep[np.asarray(episodes, int)] = True
@@ -105,7 +105,7 @@ class Trajectories:
             recipe=None,
         )
 
-    def best(self, fraction: float) -> "Trajectories":
+    def best(self, fraction: float) -> Trajectories:
         """The given fraction of the episodes, rounded up, with the highest returns."""
         self.need_rewards("Choosing the best episodes")
         if not 0 < fraction <= 1:
@@ -120,7 +120,7 @@ class Trajectories:
                 f"a formula with --reward{other_remedy}."
             )
 
-    def delayed(self) -> "Trajectories":
+    def delayed(self) -> Trajectories:
         """The same episodes, each with its whole return on its last step."""
         self.need_rewards("Delaying rewards")
         rewards = np.zeros_like(self.rewards)
@@ -143,7 +143,7 @@ class Profile:
     has_rewards: bool = True
 
     @staticmethod
-    def of(data: Trajectories) -> "Profile":
+    def of(data: Trajectories) -> Profile:
         longest = int(data.lengths.max())
         full = data.lengths == longest
         ends = data.terminated[full]

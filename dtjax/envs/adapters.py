@@ -31,7 +31,7 @@ class Snapshot:
     identity: Hashable
 
     @staticmethod
-    def of(env: Environment) -> "Snapshot":
+    def of(env: Environment) -> Snapshot:
         """Known by what it computes, as its attributes may have changed since it was compiled."""
         if isinstance(env, Snapshot):
             return env

@@ -25,7 +25,7 @@ class Result:
     def __repr__(self) -> str:
         return f"Result({self.env}, {self.returns.size} episodes, mean return {self.mean})"
 
-    def __getitem__(self, policies: Any) -> "Result":
+    def __getitem__(self, policies: Any) -> Result:
         arrays = {name: getattr(self, name)[policies] for name in Outcomes._fields}
         return dataclasses.replace(self, **arrays)
 

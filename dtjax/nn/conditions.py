@@ -44,7 +44,7 @@ class ReturnToGo(Pytree):
     return_range: Tree
 
     @staticmethod
-    def fit(returns: np.ndarray) -> "ReturnToGo":
+    def fit(returns: np.ndarray) -> ReturnToGo:
         return ReturnToGo(*moments(returns), np.array([returns.min(), returns.max()]))
 
     def label(self, key: Key, data: Split, rows: Array) -> Array:

@@ -30,13 +30,13 @@ class ActionHead(Pytree):
     allowed: Bool[Array, "... K"]
 
     @staticmethod
-    def of(space: Space, scaling: Scaling) -> "ActionHead":
+    def of(space: Space, scaling: Scaling) -> ActionHead:
         """It allows only the choices that were logged."""
         own = np.flatnonzero(np.equal(space.choices, 0))
         low, high = scaling.action_low[own], scaling.action_high[own]
         return ActionHead(space.choices, low, high, scaling.logged)
 
-    def within(self, mask: Bool[Array, "... K"] | None) -> "ActionHead":
+    def within(self, mask: Bool[Array, "... K"] | None) -> ActionHead:
         return self if mask is None else dataclasses.replace(self, allowed=self.allowed & mask)
 
     @property

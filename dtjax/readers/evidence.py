@@ -29,7 +29,7 @@ class Evidence:
     time: np.ndarray | None  # in seconds, if it is a date
     pairs: list[tuple[np.ndarray, np.ndarray]]  # observations, and the next ones
 
-    def in_order(self, order: np.ndarray) -> "Evidence":
+    def in_order(self, order: np.ndarray) -> Evidence:
         """`pairs` stay as they are."""
         arrays = {name: getattr(self, name) for name in ("idle", "unit", "file", "step", "time")}
         moved: Any = {name: None if x is None else x[order] for name, x in arrays.items()}

@@ -56,7 +56,7 @@ class Naming:
     in_formula: tuple[str, ...] | None = None
 
     @staticmethod
-    def of(columns: Columns | None, in_formula: tuple[str, ...] | None = None) -> "Naming":
+    def of(columns: Columns | None, in_formula: tuple[str, ...] | None = None) -> Naming:
         given = {}
         for role, patterns in (columns or {}).items():
             if role not in _USUAL:
@@ -74,7 +74,7 @@ class Naming:
     def gives(self, role: str) -> bool:
         return role in dict(self.given)
 
-    def assuming(self, roles: Roles) -> "Naming":
+    def assuming(self, roles: Roles) -> Naming:
         """With a format's own roles, where the user named none."""
         return dataclasses.replace(self, given=tuple((dict(roles) | dict(self.given)).items()))
 

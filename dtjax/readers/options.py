@@ -23,7 +23,7 @@ class Reading:
         types: Mapping[str, str] | None = None,
         reward: str | None = None,
         decimal: str | None = None,
-    ) -> "Reading":
+    ) -> Reading:
         for name, kind in (types or {}).items():
             if kind not in ("continuous", "discrete"):
                 raise DtjaxError(f"The type of {name} must be continuous or discrete, not {kind}.")

@@ -37,7 +37,7 @@ class Part:
     is_file: bool = False
 
     @staticmethod
-    def of(tree: Mapping[Any, Any], naming: Naming, **about: Any) -> "Part":
+    def of(tree: Mapping[Any, Any], naming: Naming, **about: Any) -> Part:
         """Of nested mappings. An observation's tuples nest too, as do those of declared columns."""
         tops = [name for name in tree if isinstance(name, str)]
         roles = naming.roles(tops)

@@ -26,11 +26,11 @@ class Words:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: Any) -> "Words":
+    def __getitem__(self, rows: Any) -> Words:
         return Words(self.codes[rows], self.vocabulary)
 
     @staticmethod
-    def of(cells: np.ndarray) -> "Words":
+    def of(cells: np.ndarray) -> Words:
         if cells.dtype.kind == "f":
             text = np.strings.replace(np.strings.add(cells.astype(str), "\n"), ".0\n", "")
             cells = np.where(np.isnan(cells), "", text)
@@ -44,7 +44,7 @@ class Words:
         return Words(np.argsort(order)[codes].astype(np.int32), vocabulary[order])
 
     @staticmethod
-    def joined(chunks: Sequence[Any], any_case: bool) -> "Words":
+    def joined(chunks: Sequence[Any], any_case: bool) -> Words:
         """With one sorted vocabulary. Outer spaces never matter."""
         each = [own if isinstance(own, Words) else Words.of(own.ravel()) for own in chunks]
         spelt = np.strings.strip(np.concatenate([own.vocabulary for own in each]))

@@ -33,7 +33,7 @@ class RunFolder:
     @staticmethod
     def create(
         out: PathLike, run: Run, saved: Mapping[str, Checkpoint], metrics: Sequence[Row] = ()
-    ) -> "RunFolder":
+    ) -> RunFolder:
         """The folder appears whole, or not at all."""
         described = run.to_json()
         with new_folder(as_path(out)) as scratch:
@@ -48,7 +48,7 @@ class RunFolder:
     def _write_description(self) -> None:
         replace_text(self.path / "run.json", json.dumps(self.described, indent=1))
 
-    def extended(self, steps: int, writes: bool) -> "RunFolder":
+    def extended(self, steps: int, writes: bool) -> RunFolder:
         """With a new number of updates, and otherwise as it was written."""
         described = json.loads(json.dumps(self.described))
         described["stages"][MAIN]["settings"]["steps"] = steps

@@ -26,7 +26,7 @@ class Sharing:
     parts: int = 1  # of each share
 
     @staticmethod
-    def of(rows: int, row_size: int, seeds: int = 1) -> "Sharing":
+    def of(rows: int, row_size: int, seeds: int = 1) -> Sharing:
         team = Team.of(rows * row_size // _CPU_SHARE, rows=rows, all_hosts=True)
         shares = largest_divisor(rows, team.size)
         budget = _CPU_PART if hardware.on_cpu() else hardware.device_memory() // _BYTES // seeds

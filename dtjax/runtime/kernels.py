@@ -40,7 +40,7 @@ class Affine(NamedTuple):
     def __call__(self, x: Array) -> Array:
         return matmul(x.astype(self.precision), self.kernel.astype(self.precision)) + self.bias
 
-    def then(self, kernel: Array, bias: Array | float = 0.0) -> "Affine":
+    def then(self, kernel: Array, bias: Array | float = 0.0) -> Affine:
         return self._replace(kernel=self.kernel @ kernel, bias=self.bias @ kernel + bias)
 
 

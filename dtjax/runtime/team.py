@@ -63,7 +63,7 @@ class Team:
     @staticmethod
     def of(
         most: int, working_bytes: int = 1, rows: int | None = None, all_hosts: bool = False
-    ) -> "Team":
+    ) -> Team:
         """JAX's devices or, where that is one CPU, up to `most` cores that divide `rows`."""
         cores = min(most, usable_cores(working_bytes))
         cores = largest_divisor(rows, cores) if rows else cores
@@ -72,14 +72,14 @@ class Team:
         return Team((divides and _cores_as_devices(cores)) or tuple(own))
 
     @staticmethod
-    def for_decisions(count: int, working_bytes: int) -> "Team":
+    def for_decisions(count: int, working_bytes: int) -> Team:
         """For `count` decisions that are due at once: as many members as divide them."""
         team = Team.of(count * working_bytes // _LEAST_BYTES, working_bytes, count)
         worthwhile = team.size if hardware.on_cpu() else 1
         return Team(team.devices[: largest_divisor(count, worthwhile)])
 
     @staticmethod
-    def for_python(most: int, working_bytes: int) -> "Team":
+    def for_python(most: int, working_bytes: int) -> Team:
         """For `each`. Its cores all use JAX's own devices, which spares them a compilation each."""
         own = jax.local_devices()
         count = min(most, max(len(own), usable_cores(working_bytes)))

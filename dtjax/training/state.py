@@ -51,7 +51,7 @@ class TrainState(NamedTuple):
         times = {"clock": np.array([clock.summed, clock.seconds])}
         return Checkpoint(clock.step, self.model(), times | flatten(self._stored()))
 
-    def continued(self, checkpoint: Checkpoint) -> tuple["TrainState", Clock]:
+    def continued(self, checkpoint: Checkpoint) -> tuple[TrainState, Clock]:
         """What the checkpoint lacks, as one that only starts a run does, stays as it is here."""
         arrays = flatten({"latest": checkpoint.weights}) | dict(checkpoint.rest)
         found = jax.tree.map_with_path(

@@ -32,7 +32,7 @@ class Scored:
     rows: list[dict[str, Any]]
 
     @staticmethod
-    def of(data: str, model: str, options: str = "") -> "Scored":
+    def of(data: str, model: str, options: str = "") -> Scored:
         found = read("scores")
         wanted = (e for e in ENTRIES if (e.data, e.model, e.options) == (data, model, options))
         return Scored([found[entry.key] for entry in wanted])

@@ -25,22 +25,22 @@ class Moment(NamedTuple):
     earlier_action: Float[Array, "... A"]
 
     @staticmethod
-    def at(steps: Steps, rows: Int[Array, "..."]) -> "Moment":
+    def at(steps: Steps, rows: Int[Array, "..."]) -> Moment:
         vectors = steps.observation.vector
         return Moment(
             vectors[rows], steps.timestep[rows], vectors[rows - 1], steps.action[rows - 1]
         )
 
     @staticmethod
-    def before_start(profile: Profile) -> "Moment":
+    def before_start(profile: Profile) -> Moment:
         vector = jnp.zeros(profile.observation_space.columns)
         return Moment(vector, jnp.int32(-1), vector, jnp.zeros(profile.action_space.columns))
 
-    def after(self, action: Array) -> "Moment":
+    def after(self, action: Array) -> Moment:
         """With the action that `then` will take as the earlier one."""
         return self._replace(earlier_action=action)
 
-    def then(self, vector: Array) -> "Moment":
+    def then(self, vector: Array) -> Moment:
         return Moment(vector, self.timestep + 1, self.vector, self.earlier_action)
 
 
@@ -93,7 +93,7 @@ class Backup(NamedTuple):
     usable: Bool[Array, "..."]  # not so where a timeout left no next state
 
     @staticmethod
-    def of(steps: Steps, rows: Array, most: int, discount: float, profile: Profile) -> "Backup":
+    def of(steps: Steps, rows: Array, most: int, discount: float, profile: Profile) -> Backup:
         """Over up to `most` steps, whose rewards `steps.outcome` holds."""
         remaining, ahead = steps.remaining[rows], np.arange(most)
         # After a termination nothing follows, but a timeout's last step has no known successor.

@@ -28,7 +28,7 @@ class Guide(NamedTuple):
     critic: Helper | None
 
     @staticmethod
-    def of(params: Params) -> "Guide | None":
+    def of(params: Params) -> Guide | None:
         helpers = params.helpers
         if ADVANTAGE not in helpers or fixed_pull_critic(params):
             return None
