@@ -7,7 +7,7 @@ device of its own, and training, evaluation and acting treat it as they would an
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -154,6 +154,13 @@ def meanwhile[Value](function: Callable[..., Value], *arguments: Any) -> Future[
     future = pool.submit(function, *arguments)
     pool.shutdown(wait=False)
     return future
+
+
+def ahead[Value](function: Callable[[Any], Value], items: Iterable[Any]) -> Iterator[Value]:
+    """`map` on a thread per core, which takes only as many items ahead as keep them busy."""
+    count = min(hardware.cores(), _MOST_CORES)
+    with ThreadPoolExecutor(count) as pool:
+        yield from pool.map(function, items, buffersize=count)
 
 
 def over_rows(function: Callable[..., Tree], working_bytes: int = 1) -> Callable[..., Tree]:

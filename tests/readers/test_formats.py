@@ -169,11 +169,23 @@ def test_a_long_table_is_read_in_stretches(tmp_path, monkeypatch, suffix):
     frame = random_log([700, 900, 1500], np.random.default_rng(0)).drop(columns="step")
     frame["obs_mode"] = ["none"] * 1200 + ["Heat"] * 900 + ["heat"] * 1000
     SHARDED[suffix](frame, tmp_path / f"log.{suffix}")
-    monkeypatch.setattr(delimited, "_STRETCH", 1)
+    monkeypatch.setattr(delimited, "_STRETCH", 30_000)
     monkeypatch.setattr(arrow, "_STRETCH_BYTES", 50_000)
     data = dtjax.load(tmp_path / f"log.{suffix}")
     assert data.fingerprint() == dtjax.load(frame).fingerprint() and data.episodes == 3
     assert data.observation_space.values[2] == ("Heat", "none")
+
+
+def test_stretches_of_text_keep_quoted_line_breaks_and_line_numbers(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "_STRETCH", 60)
+    rows = [f'{at},{at / 7},"a remark\non two lines"' for at in range(30)]
+    (path := tmp_path / "log.csv").write_text("\n".join(["obs,action,remark", *rows]))
+    assert dtjax.load(path).observations.vector[:, 0].tolist() == list(range(30))
+    for extra in (",1", ",1,1"):
+        rows = [f"{at},{at / 7}" + extra * (at == 21) for at in range(30)]
+        path.write_text("\n".join(["obs,action", *rows]))
+        with pytest.raises(dtjax.DtjaxError, match=r"line 23\b"):
+            dtjax.load(path)
 
 
 @pytest.mark.parametrize("version", [2, 3])

@@ -1,7 +1,6 @@
 """Tables as people and spreadsheets save them: finds the header and, in text, the separator."""
 
 import bz2
-import contextlib
 import csv
 import gzip
 import io
@@ -19,11 +18,12 @@ from dtjax.readers.formats import frames
 from dtjax.readers.names import IDS, Naming
 from dtjax.readers.options import Reading
 from dtjax.readers.part import Part
+from dtjax.runtime.team import ahead
 
 _SEPARATORS = ",;\t| "
 _HEADER_SEARCH_LINES = 100
 _COMMA_NUMBER = r"\s*\S?[\d.]*,\d+(?:[eE]\S+)?\s*"
-_STRETCH = 1 << 24  # characters
+_STRETCH = 1 << 23  # characters
 
 
 def _only_member(path: Path) -> IO[bytes]:
@@ -63,32 +63,44 @@ def read(path: Path, reading: Reading) -> Iterator[Part]:
         for cells in csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True)
     ]
     skip, separator, names = _header(candidates, reading.naming)
-    rows = max(1000, _STRETCH * len(lines) // sum(len(line) + 1 for line in lines))
-    stretches = _stretches(path, skip, separator, names, rows, reading)
-    return frames.parts(stretches, reading, "line")
+    return frames.parts(_stretches(path, skip, separator, names, reading), reading, "line")
+
+
+def _blocks(path: Path, skip: int) -> Iterator[bytes]:
+    """Whole rows after the header. A quoted cell may hold line breaks."""
+    with _text(path) as file:
+        for _ in range(skip + 1):
+            file.readline()
+        begun, quotes = [], 0
+        while text := file.read(_STRETCH):
+            begun += [text.encode(), (rest := file.readline()).encode()]
+            quotes += ('"' in text and text.count('"')) + rest.count('"')
+            if quotes % 2 == 0:
+                yield b"".join(begun)
+                begun = []
+        if begun:
+            yield b"".join(begun)
 
 
 def _stretches(
-    path: Path, skip: int, separator: str, names: list[str], rows: int, reading: Reading
+    path: Path, skip: int, separator: str, names: list[str], reading: Reading
 ) -> Iterator[Any]:
     """DataFrames whose index is the line number of each row."""
     pandas, roles = require("pandas", "tables"), reading.naming.roles(names)
     ids = {name for role in IDS for name in roles.get(role, ())}
     valued = {name for own in roles.values() for name in own} - ids
 
-    def reader(stack: contextlib.ExitStack, as_text: bool, done: int) -> Any:
-        file = stack.enter_context(_text(path))
-        for _ in range(skip + 1):
-            file.readline()
+    as_text, line = reading.decimal == ",", skip + 2
+
+    def parsed(block: bytes, as_text: bool = as_text) -> tuple[bytes, Any]:
         # As numbers, 1.1 and 1.10 would be one id.
         dtype = str if as_text else {at: str for at, n in enumerate(names) if n in ids}
         # One spare column shows a row with too many cells, which pandas would cut or shift.
-        found = pandas.read_csv(
-            file, sep=r"\s+" if separator == " " else separator, header=None, dtype=dtype,
-            names=range(len(names) + 1), skip_blank_lines=False, skipinitialspace=True,
-            low_memory=False, keep_default_na=False, na_values=[""], chunksize=rows,
+        return block, pandas.read_csv(
+            io.BytesIO(block), sep=r"\s+" if separator == " " else separator, header=None,
+            dtype=dtype, names=range(len(names) + 1), skip_blank_lines=False, low_memory=False,
+            skipinitialspace=b" " in block, keep_default_na=False, na_values=[""],
         )  # fmt: skip
-        return itertools.islice(found, done, None)
 
     def has_commas(frame: Any) -> bool:
         text = (frame[at] for at, name in enumerate(names) if name in valued)
@@ -98,32 +110,25 @@ def _stretches(
             if c.dtype.kind not in "biuf"
         )
 
-    with contextlib.ExitStack() as stack:
-        try:
-            as_text = reading.decimal == ","
-            stretches = reader(stack, as_text, 0)
-            for done in itertools.count():
-                frame = next(stretches, None)
-                if frame is not None and not as_text and has_commas(frame):
-                    # Beside decimal commas, 1.000 is a thousand.
-                    as_text, stretches = True, reader(stack, True, done)
-                    frame = next(stretches)
-                if frame is None:
-                    return
-                overlong = frame.pop(len(names)).notna().to_numpy()
-                if overlong.any() or not isinstance(frame.index, pandas.RangeIndex):
-                    raise DtjaxError(
-                        f"line {skip + 2 + done * rows + overlong.argmax()} has more cells than "
-                        f"the header's {len(names)}; quote cells that contain the separator, "
-                        "such as decimal commas."
-                    )
-                frame.columns, frame.index = names, frame.index + skip + 2
-                yield frame
-        except pandas.errors.ParserError as error:
-            raise DtjaxError(
-                f"its rows do not match its header ({first_line(error)}, counted from the header); "
-                "quote cells that contain the separator."
-            ) from error
+    try:
+        for block, frame in ahead(parsed, _blocks(path, skip)):
+            # Beside decimal commas, 1.000 is a thousand.
+            if reading.decimal != "," and (as_text := as_text or has_commas(frame)):
+                _, frame = parsed(block, as_text=True)
+            overlong = frame.pop(len(names)).notna().to_numpy()
+            if overlong.any() or not isinstance(frame.index, pandas.RangeIndex):
+                raise DtjaxError(
+                    f"line {line + overlong.argmax()} has more cells than the header's "
+                    f"{len(names)}; quote cells that contain the separator, such as decimal commas."
+                )
+            frame.columns, frame.index = names, frame.index + line
+            line += len(frame)
+            yield frame
+    except pandas.errors.ParserError as error:
+        cause = re.sub(r"(?<=line )\d+", lambda n: str(int(n[0]) + line - 1), first_line(error))
+        raise DtjaxError(
+            f"its rows do not match its header ({cause}); quote cells that contain the separator."
+        ) from error
 
 
 def read_workbook(path: Path, reading: Reading) -> Iterator[Part]:
