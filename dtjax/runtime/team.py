@@ -22,6 +22,7 @@ from dtjax.trees import Tree
 AXIS = "team"
 COPIED, ROWS = PartitionSpec(), PartitionSpec(AXIS)
 _MOST_CORES = 8  # each holds a copy of the weights
+_LARGEST_REUSED = 31 << 20  # bytes
 _LEAST_BYTES = 1 << 20  # of decisions; fewer are done before another core has woken
 
 
@@ -159,6 +160,9 @@ def meanwhile[Value](function: Callable[..., Value], *arguments: Any) -> Future[
 def ahead[Value](function: Callable[[Any], Value], items: Iterable[Any]) -> Iterator[Value]:
     """`map` on a thread per core, which takes only as many items ahead as keep them busy."""
     count = min(hardware.cores(), _MOST_CORES)
+    # Once glibc has freed a block this large, it reuses smaller ones instead of asking the kernel
+    # for fresh pages each time. That is a third of the time to parse a long CSV.
+    np.empty(_LARGEST_REUSED, np.uint8)
     with ThreadPoolExecutor(count) as pool:
         yield from pool.map(function, items, buffersize=count)
 

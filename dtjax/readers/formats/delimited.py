@@ -73,8 +73,9 @@ def _blocks(path: Path, skip: int) -> Iterator[bytes]:
             file.readline()
         begun, quotes = [], 0
         while text := file.read(_STRETCH):
-            begun += [text.encode(), (rest := file.readline()).encode()]
-            quotes += ('"' in text and text.count('"')) + rest.count('"')
+            text += file.readline()
+            begun.append(text.encode())
+            quotes += '"' in text and text.count('"')
             if quotes % 2 == 0:
                 yield b"".join(begun)
                 begun = []
