@@ -234,8 +234,10 @@ def is_image(shape: tuple[int, ...], dtype: Any) -> bool:
 
 def bounded_field(path: Path, kind: Any, shape: tuple[int, ...], low: Any, high: Any) -> Field:
     limit = float(np.finfo(np.float32).max)  # JSON has no infinity
-    ends: list[Any] = [np.broadcast_to(x, shape).astype(float) for x in (low, high)]
-    low, high = (tuple(x.clip(-limit, limit).ravel().tolist()) for x in ends)
+    low, high = (
+        tuple(np.broadcast_to(np.float64(x), shape).clip(-limit, limit).ravel().tolist())
+        for x in (low, high)
+    )
     field = Field(path, kind, shape, low, high)
     if max(field.choices, default=0) > MAX_CHOICES:
         raise DtjaxError(

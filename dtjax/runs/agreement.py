@@ -46,7 +46,7 @@ def _observation(policy: Policy, rng: np.random.Generator) -> Any:
     space = policy.observation_space
     scaling = policy.scaling if isinstance(policy, TrainedPolicy) else None
     mean, deviation = (scaling.mean, scaling.deviation) if scaling else (0, 1)
-    vector = np.asarray(mean + deviation * rng.normal(size=space.columns), np.float32)
+    vector: Any = np.asarray(mean + deviation * rng.normal(size=space.columns), np.float32)
     choices = np.array(space.choices, np.float32)
     vector = np.where(choices > 0, np.floor(choices * rng.random(space.columns)), vector)
     leaves = [

@@ -175,7 +175,9 @@ def action_modes(
         if dt is None:
             plot.axvline(means[best], color=colour(1), label="its mean, which DT's loss aims at")
         else:
-            plot.axvline(_dt_action(dt, data, rows[best]), color=colour(1), label="DT's action")
+            plot.axvline(
+                _dt_action(dt, data, int(rows[best])), color=colour(1), label="DT's action"
+            )
         plot.set(xlabel=data.action_space.column_names("action")[0], ylabel="probability")
         plot.legend()
     return figure
