@@ -53,7 +53,7 @@ def _compiled(function: Callable[..., Any], *arguments: Any) -> Any:
     (device,) = topologies.get_topology_desc(
         "", "cuda", target_config=target, topology="1x1x1"
     ).devices
-    there = jax.sharding.SingleDeviceSharding(device)
+    there = jax.sharding.make_single_device_sharding(device)
     shapes = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=there), arguments
     )
