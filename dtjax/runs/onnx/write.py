@@ -20,7 +20,10 @@ class OnnxActor:
     """An `Actor` of one episode, with the same draws, on an ONNX file."""
 
     def __init__(self, path: Path, step: Step, seed: int = 0) -> None:
-        self._session = require("onnxruntime", "onnx").InferenceSession(path)
+        runtime = require("onnxruntime", "onnx")
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = 1  # idle ones spin, and would take turns with JAX's
+        self._session = runtime.InferenceSession(path, options)
         self._step, self._inputs, self._seed, self._count = step, step.inputs, seed, 0
 
     def act(self, observation: Any, reward: float = 0.0) -> Any:
