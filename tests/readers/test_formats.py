@@ -179,6 +179,7 @@ def test_a_long_table_is_read_in_stretches(tmp_path, monkeypatch, suffix):
 def test_stretches_of_text_keep_quoted_line_breaks_and_line_numbers(tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "_STRETCH", 60)
     rows = [f'{at},{at / 7},"a remark\non two lines"' for at in range(30)]
+    rows[3] = '3,0.4,a 5" pipe'
     (path := tmp_path / "log.csv").write_text("\n".join(["obs,action,remark", *rows]))
     assert dtjax.load(path).observations.vector[:, 0].tolist() == list(range(30))
     for extra in (",1", ",1,1"):

@@ -66,17 +66,20 @@ def read(path: Path, reading: Reading) -> Iterator[Part]:
     return frames.parts(_stretches(path, skip, separator, names, reading), reading, "line")
 
 
-def _blocks(path: Path, skip: int) -> Iterator[bytes]:
+def _blocks(path: Path, skip: int, separator: str) -> Iterator[bytes]:
     """Whole rows after the header. A quoted cell may hold line breaks."""
+    # Only a quote at the start of a cell opens one, and not an inch mark.
+    quoted = re.compile(rf'(?<![^{re.escape(separator)}\n]) *"(?:[^"]++|"")*+("?)')
     with _text(path) as file:
         for _ in range(skip + 1):
             file.readline()
-        begun, quotes = [], 0
+        begun, is_open = [], False
         while text := file.read(_STRETCH):
             text += file.readline()
             begun.append(text.encode())
-            quotes += '"' in text and text.count('"')
-            if quotes % 2 == 0:
+            if '"' in text:
+                is_open = quoted.findall('"' * is_open + text)[-1:] == [""]
+            if not is_open:
                 yield b"".join(begun)
                 begun = []
         if begun:
@@ -112,7 +115,7 @@ def _stretches(
         )
 
     try:
-        for block, frame in ahead(parsed, _blocks(path, skip)):
+        for block, frame in ahead(parsed, _blocks(path, skip, separator)):
             # Beside decimal commas, 1.000 is a thousand.
             if reading.decimal != "," and (as_text := as_text or has_commas(frame)):
                 _, frame = parsed(block, as_text=True)
