@@ -86,7 +86,8 @@ class Agent:
         """
         if seed is not None and seed not in self.seeds:
             raise DtjaxError(f"This run has the seeds {list(self.seeds)}, and not {seed}.")
-        acting = self.config.acting(self.run.helpers, options)
+        given = {name: value for name, value in options.items() if value is not None}
+        acting = self.config.acting(self.run.helpers, self.run.defaults | given)
 
         def build(index: int) -> Any:
             def stage(name: str) -> Helper:

@@ -40,6 +40,7 @@ class Run:
     validation: dict[str, Any] | None = None  # the same, of a set of the user's own
     monitoring: Monitoring = dataclasses.field(default_factory=Monitoring)
     versions: dict[str, str] = dataclasses.field(default_factory=versions)
+    defaults: dict[str, Any] = dataclasses.field(default_factory=dict)  # of its policy's options
 
     @property
     def learner(self) -> Learner:
@@ -67,6 +68,7 @@ class Run:
             "validation": self.validation,
             "options": vars(self.monitoring),
             "versions": self.versions,
+            **({"defaults": self.defaults} if self.defaults else {}),
             "statistics": digest(self.statistics()).hex(),
         }
         try:
@@ -104,6 +106,7 @@ def parse(described: dict[str, Any], statistics: Arrays) -> Run:
         described["validation"],
         Monitoring(**described["options"]),
         described["versions"],
+        dict(described.get("defaults", {})),
     )
 
 

@@ -49,6 +49,10 @@ class DTPolicy(BasePolicy):
         target, predicts = options.target_return, config.predicts_return
         if not config.spread and learner.head.points and options.sample:
             raise DtjaxError("This model cannot vary its actions; train one with --spread.")
+        if options.imitate and target is None and not options.guidance:
+            if config.reads_return and not config.spread:
+                raise DtjaxError("This model always needs a target; train one with --spread.")
+            return cls(learner, params._replace(helpers={}), options.replace(critic=None), None)
         unasked = config.spread and target is None and not options.guidance and Guide.of(params)
         if unasked or not config.reads_return:
             return cls(learner, params, options.replace(critic=None), None)

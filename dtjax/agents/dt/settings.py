@@ -29,10 +29,12 @@ class DTOptions(BCOptions):
         target_return: A number, "best" (the data's) or "predicted" (from each state). By default
             it asks for a high advantage instead, if it has learned advantages.
         guidance: How far to extend the effect of asking for more; by default not at all.
+        imitate: Act as the logger did, unless asked for a return.
     """
 
     target_return: Annotated[float | Literal["best", "predicted"] | None, SWEPT] = None
     guidance: NotNegative = 0.0
+    imitate: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -19,7 +19,7 @@ class TTOptions(Search, GuidedOptions):
     """How TT plans, and for what.
 
     Attributes:
-        imitate: Rank beams by the likelihood of their actions.
+        imitate: Act as the logger did, by ranking beams by their likelihood.
         goal: For a model trained with goals, unless the observations have a `desired_goal`.
         score: A function that rewrites each `Proposal`, after any critic.
     """
