@@ -114,6 +114,17 @@ class Space:
             start += field.columns
         return self.assemble(leaves)
 
+    def sent(self, vector: Any) -> list[Any]:
+        """The leaves of flat vectors, as a compiled policy takes them. Not for images either."""
+        leaves, start, xp = self.leaves(self.unflatten(vector)), 0, vector.__array_namespace__()
+        for at, field in enumerate(self.fields):
+            part, start = vector[..., start : start + field.columns], start + field.columns
+            if field.origin:  # the remainder keeps what float32 would round away
+                remainder = part - field.received(leaves[at], vector.shape[:-1], xp)
+                remainder *= np.equal(field.choices, 0)
+                leaves[at] = xp.stack([leaves[at], remainder.reshape(leaves[at].shape)], axis=-1)
+        return leaves
+
     def decoded(self, emitted: Any) -> Any:
         """What a compiled policy gave, as NumPy values of the log's own kind."""
         pairs = zip(self.fields, self.leaves(emitted), strict=True)

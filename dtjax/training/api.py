@@ -188,6 +188,9 @@ def _train_stages(
 
     with contextlib.closing(logs):
         for name, learner in run.learners.items():
+            if name in begun and begun[name].step >= learner.config.steps:
+                done[name] = begun[name]
+                continue
             engine = Engine(learner, data, run.seeds, run.monitoring.stream, validation)
             scores = name == MAIN and run.monitoring.eval_every
             stage = Stage(run, name, engine, logs, progress, score if scores else None)

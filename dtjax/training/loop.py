@@ -69,8 +69,6 @@ class Stage:
     def train(self, helpers: Mapping[str, Helper], begun: Checkpoint | None) -> Checkpoint:
         """Continues from `begun`, and returns the last checkpoint."""
         total, monitoring = self._total, self.run.monitoring
-        if begun and begun.step >= total:
-            return begun
         state, clock = self.engine.init(helpers), Clock()
         check_storable(state.params.trained)
         if begun:

@@ -44,7 +44,7 @@ class Moment(NamedTuple):
         return Moment(vector, self.timestep + 1, self.vector, self.earlier_action)
 
 
-def _clock(timestep: Int[Array, "..."], longest: int) -> Float[Array, "... 4"]:
+def clock(timestep: Int[Array, "..."], longest: int) -> Float[Array, "... 4"]:
     """The time left: overall, and ever more finely near the end."""
     left = jnp.clip(longest - 1 - timestep, 0, longest)[..., None]
     return jnp.concatenate([2 * left / longest - 1, 2 * jnp.exp(-left / np.array([1, 3, 9]))], -1)
@@ -67,7 +67,7 @@ class MomentLearner(BaseLearner):
     def present(self, vector: Array, timestep: Array) -> Float[Array, "... F"]:
         state = self.scaling.observation(vector, self.profile.observation_space)
         if self.reads_clock:
-            return jnp.concatenate([state, _clock(timestep, self.profile.longest)], axis=-1)
+            return jnp.concatenate([state, clock(timestep, self.profile.longest)], axis=-1)
         return state
 
     def seen(self, moment: Moment) -> Float[Array, "... F"]:

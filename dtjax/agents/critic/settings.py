@@ -33,7 +33,7 @@ class Critic(Algorithm):
     width: Count = 256
     discount: Annotated[float | None, RATE] = None
     short_backup: Count = 3
-    caution: Positive = 0.9
+    caution: Annotated[Positive, TUNABLE] = 0.9
     cloning: Annotated[float | None, POSITIVE] = None
     long_backup: Count = 10
     expectile: Rate = 0.9
