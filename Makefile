@@ -1,6 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+# In the order of their names, the longest files come first, so no core is left idle at the end.
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-slow test-all test-onnx lint replicas
 

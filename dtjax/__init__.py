@@ -26,6 +26,7 @@ if TYPE_CHECKING:  # the same names as below, for editors
     from dtjax.agents.tt.policy import TTPolicy as TTPolicy
     from dtjax.agents.tt.settings import TT as TT
     from dtjax.agents.tt.simulator import simulator as simulator
+    from dtjax.agents.world.settings import WorldEnsemble as WorldEnsemble
     from dtjax.algorithm import Algorithm as Algorithm, Options as Options
     from dtjax.base import (
         Environment as Environment,
@@ -41,6 +42,10 @@ if TYPE_CHECKING:  # the same names as below, for editors
     from dtjax.data.windows import Split as Split, Steps as Steps
     from dtjax.envs.classic import Functional as Functional
     from dtjax.errors import DtjaxError as DtjaxError
+    from dtjax.estimation.api import estimate as estimate
+    from dtjax.estimation.auto import train_auto as train_auto
+    from dtjax.estimation.reporting import report as report
+    from dtjax.estimation.result import Worth as Worth
     from dtjax.evaluation.actor import Actor as Actor
     from dtjax.evaluation.compiled import rollout as rollout
     from dtjax.evaluation.evaluate import evaluate as evaluate
@@ -63,7 +68,6 @@ if TYPE_CHECKING:  # the same names as below, for editors
     from dtjax.tasks.collect import collect as collect
     from dtjax.training.api import resume as resume, train as train
     from dtjax.trees import Pytree as Pytree, static as static
-    from dtjax.viz.report import report as report
     from dtjax.viz.video import record_video as record_video
 
 _MODULES = {
@@ -83,6 +87,7 @@ _MODULES = {
     "agents.tt.policy": "TTPolicy",
     "agents.tt.settings": "TT",
     "agents.tt.simulator": "simulator",
+    "agents.world.settings": "WorldEnsemble",
     "algorithm": "Algorithm Options",
     "base": "Environment Learner Params Planner Policy TrainedPolicy Transition",
     "data.returns": "returns_to_go",
@@ -90,6 +95,10 @@ _MODULES = {
     "data.windows": "Split Steps",
     "envs.classic": "Functional",
     "errors": "DtjaxError",
+    "estimation.api": "estimate",
+    "estimation.auto": "train_auto",
+    "estimation.reporting": "report",
+    "estimation.result": "Worth",
     "evaluation.actor": "Actor",
     "evaluation.compiled": "rollout",
     "evaluation.evaluate": "evaluate",
@@ -103,7 +112,6 @@ _MODULES = {
     "tasks.collect": "collect",
     "training.api": "resume train",
     "trees": "Pytree static",
-    "viz.report": "report",
     "viz.video": "record_video",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

@@ -11,6 +11,7 @@ from pathlib import Path
 from dtjax.errors import DtjaxError, first_line
 
 PathLike = str | os.PathLike[str]
+PLAN = "auto-plan.json"  # of `train auto`
 _SCRATCH = ".dtjax-unfinished-"
 _DESCRIPTIONS = ("run.json", "policy.json")
 
@@ -37,6 +38,11 @@ def writing(path: Path) -> Iterator[None]:
 
 def is_run(path: PathLike) -> bool:
     return any((as_path(path) / name).exists() for name in ("run.json", "checkpoints"))
+
+
+def is_choosing(path: PathLike) -> bool:
+    """Whether `train auto` has begun there, and not finished."""
+    return (as_path(path) / PLAN).exists() and not (as_path(path) / "run.json").exists()
 
 
 def _is_empty(path: Path) -> bool:

@@ -197,7 +197,7 @@ def commands() -> Row:
         "help_seconds": _seconds(lambda: run("--help")),
         "demo_seconds": _seconds(lambda: printed.append(run("demo", "--json"))),
     }
-    keys = "agent", "options", "return_mean", "return_mean_interval"
+    keys = "agent", "options", "return_mean", "return_mean_interval", "estimate", "verdict"
     return found | {
         "demo": [
             {key: row.get(key) for key in keys} for row in map(json.loads, printed[0].splitlines())

@@ -97,19 +97,19 @@ def policy(task: str, method: str, seed: int) -> Any:
     return with_critic(trained(task, kind(advantage=False), seed), critic).policy(**options)
 
 
-def _episodes(task: str) -> int:
+def episodes(task: str) -> int:
     return CASES[task].episodes or PLANTS[task].evaluated_episodes
 
 
 def _rule(task: str, rule: str) -> dict[str, Any]:
     if task in PLANTS:
-        return {"returns": PLANTS[task].returns(rule, range(_episodes(task))).tolist()}
+        return {"returns": PLANTS[task].returns(rule, range(episodes(task))).tolist()}
     return {"returns": log(task).returns.tolist()}
 
 
 def _score(task: str, method: str, seed: int) -> dict[str, Any]:
     env = PLANTS.get(task) or log(task).task
-    result = dtjax.evaluate(policy(task, method, seed), env, _episodes(task), progress=False)
+    result = dtjax.evaluate(policy(task, method, seed), env, episodes(task), progress=False)
     return {"returns": result.returns.tolist(), "env": result.env}
 
 

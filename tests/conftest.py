@@ -19,6 +19,7 @@ def compilation_cache(tmp_path_factory):
     """Tests and the commands that they start share compiled programs, but not with the user."""
     shared = tmp_path_factory.getbasetemp()
     folder = str((shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared) / "compiled")
+    os.environ["XDG_CACHE_HOME"] = str(shared / "cache")  # where world models are kept
     for name, value in {
         "jax_compilation_cache_dir": folder,
         "jax_persistent_cache_min_compile_time_secs": 0,

@@ -21,10 +21,10 @@ SOURCES = {
 ORDER = [
     "errors", "console", "folders", "trees", "settings", "algorithm", "runtime", "data", "base",
     "stages", "nn", "planning", "envs", "readers", "evaluation", "tasks", "runs", "training", "viz",
-    "bench", "agents", "cli", "__main__",
+    "bench", "agents", "estimation", "cli", "__main__",
 ]  # fmt: skip
 NEVER = {("planning", "nn"), ("evaluation", "nn")}
-ABOUT_ONE_AGENT = {"cli.demo", "cli.imagine", "cli.import_model"}
+ABOUT_ONE_AGENT = {"cli.demo", "cli.imagine", "cli.import_model", "estimation.candidates"}
 
 
 def imports(module):
@@ -83,7 +83,8 @@ def test_nothing_outside_agents_knows_a_particular_agent():
             )
             assert not (words - {"dt"}) & set(names(module)), module  # MuJoCo's time step
             assert not words & set(texts), module
-            assert "agents" not in map(package, imports(module)), module
+            others = {each for each in imports(module) if not each.startswith("agents.world")}
+            assert "agents" not in map(package, others), module
     assert not any("isinstance" in names(module) for module in ABOUT_ONE_AGENT)
 
 

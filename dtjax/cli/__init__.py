@@ -15,9 +15,10 @@ COMMANDS = {
     "demo": "log Pendulum episodes, train BC, DT and TT, and compare them",
     "collect": "log a data set from a built-in task, or from any policy",
     "inspect": "describe a data set or a run",
-    "train": "train an agent",
+    "train": "train an agent; `train auto` tries several, and keeps the one to ship",
     "resume": "continue or extend a run",
     "eval": "score a run in an environment",
+    "estimate": "judge runs from their log alone",
     "imagine": "see what a TT expects to happen",
     "report": "write an HTML page about some runs",
     "bench": "time plan, train, act or eval",
@@ -28,7 +29,7 @@ _MODULES = {"eval": "evaluate", "import": "import_model"}
 
 
 def _usage() -> str:
-    listed = "\n".join(f"  {name:<9}{summary}" for name, summary in COMMANDS.items())
+    listed = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
     return (
         f"usage: dtjax COMMAND [options]\n\n{listed}\n\ndtjax COMMAND --help lists the options. "
         "Each also takes --import MODULE or\n--import FILE.py, for your own code."

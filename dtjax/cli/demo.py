@@ -5,6 +5,7 @@ from pathlib import Path
 
 from dtjax.agents.dt.settings import BC, DT
 from dtjax.agents.tt.settings import TT
+from dtjax.agents.world.settings import WorldEnsemble
 from dtjax.cli.evaluate import table_row
 from dtjax.cli.options import keep_compiled_programs, options, parse
 from dtjax.cli.output import print_facts, print_json, print_table
@@ -19,11 +20,13 @@ _SEARCHES = [
     {"beam_width": 4, "horizon": 2},
     {"beam_width": 16, "horizon": 5},
 ]
+_ESTIMATED_SEARCH = _SEARCHES[1]
+_WORLD = WorldEnsemble(steps=3000)
 
 
 @options
 class Demo:
-    """Log mixed-quality Pendulum episodes, train BC, DT and TT on them, and compare the scores."""
+    """Log mixed-quality Pendulum episodes, train BC, DT and TT, and score and estimate them."""
 
     out: Path | None = None  # a new folder; by default runs/demo, numbered if that exists
     episodes: int = 50
@@ -34,7 +37,7 @@ def main(argv: Sequence[str]) -> None:
     args = parse(Demo, "demo", argv)
     keep_compiled_programs()
     import dtjax
-    from dtjax.evaluation.statistics import estimate
+    from dtjax.evaluation.statistics import Estimate, estimate
     from dtjax.folders import as_path, check_unused
     from dtjax.runs.folder import open_run
     from dtjax.runs.sweep import sweep
@@ -49,8 +52,16 @@ def main(argv: Sequence[str]) -> None:
         found = list(
             sweep(agent, data.task, _SEARCHES if name == "tt" else [{}], episodes=args.episodes)
         )
-        open_run(out / name).store_evaluations(found)
+        open_run(out / name).store("evaluations", found)
         rows += found
+    print("Estimating them from the log alone", file=sys.stderr)
+    for row in rows:
+        if row["options"] in ({}, _ESTIMATED_SEARCH):
+            sizes = {"world": _WORLD, "models": out / "world", "episodes": 3 * args.episodes}
+            worth = dtjax.estimate(out / row["agent"].lower(), data, **sizes | row["options"])
+            gain = worth.gain, worth.gain_low, worth.gain_high
+            row["estimate"] = Estimate(*(worth.logged + each for each in gain))
+            row["verdict"] = worth.verdict
     page = dtjax.report([out / name for name in _MODELS], out)
     logged = estimate(data.returns)
     if args.json:
@@ -58,6 +69,8 @@ def main(argv: Sequence[str]) -> None:
             print_json(row)
         return
     first = {"agent": "the data", "episodes": data.episodes, "return [95%]": logged[0]}
-    shown = ["agent", "beam_width", "horizon", "episodes", "return [95%]", "ms_per_decision"]
-    print_table([{name: row.get(name) for name in shown} for row in [first, *map(table_row, rows)]])
+    shown = ["agent", "beam_width", "horizon", "episodes", "ms_per_decision", "return [95%]"]
+    shown += ["from the log alone [95%]", "verdict"]
+    lines = (row | table_row(row) | {shown[-2]: row.get("estimate")} for row in rows)
+    print_table([{name: line.get(name) for name in shown} for line in [first, *lines]])
     print_facts([("Report", page)])

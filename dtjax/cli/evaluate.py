@@ -78,4 +78,4 @@ def main(argv: Sequence[str]) -> None:
         if not args.json:
             print_table([table_row(row) for row in rows])
         if passed["max_steps"] is None:  # a report would take cut episodes for whole ones
-            open_run(args.run).store_evaluations(rows)
+            open_run(args.run).store("evaluations", rows)

@@ -5,8 +5,8 @@ from typing import Any
 import tyro
 
 from dtjax.cli.options import Reading, options, parse
-from dtjax.cli.output import print_facts, print_json, show
-from dtjax.folders import is_run
+from dtjax.cli.output import print_estimates, print_facts, print_json, show
+from dtjax.folders import is_choosing, is_run
 
 _BAR, _INSTRUCTIONS = 40, 10
 
@@ -23,7 +23,7 @@ class Inspect:
 
 def main(argv: Sequence[str]) -> None:
     args = parse(Inspect, "inspect", argv)
-    if len(args.sources) == 1 and is_run(args.sources[0]):
+    if len(args.sources) == 1 and (is_run(args.sources[0]) or is_choosing(args.sources[0])):
         print_run(args.sources[0], args.json)
     else:
         print_data(args.reading.load(args.sources, args.env), args.json)
@@ -76,11 +76,22 @@ def print_data(data: Any, as_json: bool) -> None:
                 ),
             ),
             *returns * data.has_rewards,
+            *[("Variation", _variation(found))] * (found["varied"] is not None),
             *(("Instruction", each) for each in found["instructions"][:_INSTRUCTIONS]),
             ("Constant columns", ", ".join(found["constant_columns"]) or "none"),
             *(("Note", note) for note in found["notes"]),
         ]
     )
+
+
+def _variation(found: dict[str, Any]) -> str:
+    shares = ", ".join(f"{name} {share:.0%}" for name, share in found["variation"].items())
+    verdict = (
+        "the logger varied enough to learn what its actions do"
+        if found["varied"]
+        else "the logger hardly varied, so expect to match it and not to beat it"
+    )
+    return f"{verdict} (unexplained by the situation: {shares})"
 
 
 def print_run(path: str | Path, as_json: bool) -> None:
@@ -99,7 +110,7 @@ def print_run(path: str | Path, as_json: bool) -> None:
             **means,
             "settings": vars(learner.config),
         }
-    env = run.task and run.task.id
+    env, choice = run.task and run.task.id, folder.choice()
     if as_json:
         about: Any = {
             "run": str(path),
@@ -108,6 +119,8 @@ def print_run(path: str | Path, as_json: bool) -> None:
             "env": env,
             "data": run.data,
         }
+        about |= {"defaults": run.defaults} if run.defaults else {}
+        about |= {"choice": choice} if choice else {}
         return print_json(about | {"stages": stages, "versions": run.versions})
     facts: list[tuple[str, Any]] = [
         ("Run", path),
@@ -130,4 +143,11 @@ def print_run(path: str | Path, as_json: bool) -> None:
         facts.append(
             (f"{stage.capitalize()} settings", " ".join(f"{k}={v}" for k, v in settings.items()))
         )
+    if run.defaults:
+        facts.append(("Acts with", " ".join(f"{k}={v}" for k, v in run.defaults.items())))
     print_facts(facts)
+    if choice:
+        if choice["candidates"]:
+            print()
+            print_estimates(choice["candidates"], "candidate")
+        print_facts([("Chosen", f"{choice['chosen']}. {choice['reason']}")])

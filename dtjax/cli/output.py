@@ -55,3 +55,20 @@ def print_facts(facts: Sequence[tuple[str, Any]]) -> None:
     for name, value in facts:
         table.add_row(name, show(value))
     _print(table)
+
+
+def print_estimates(rows: Mapping[str, Mapping[str, Any]], title: str = "run") -> None:
+    """Of one log, as `Worth.to_json` gives them."""
+    from dtjax.evaluation.statistics import gain_text
+
+    first = next(iter(rows.values()))
+    print_table(
+        [
+            {title: name, f"gain per {first['per']} [95%]": gain_text(row)}
+            | {"worst tenth": row["tail"], "verdict": row["verdict"], "why": row["reason"]}
+            for name, row in rows.items()
+        ]
+    )
+    logged = f"mean {show(first['logged'])}, worst tenth {show(first['logged_tail'])}"
+    backtest = f"the model gives the logger {show(first['backtest']['imagined'])}"
+    print_facts([("The log", logged), ("Backtest", backtest)])

@@ -13,7 +13,7 @@ class Report:
 
     runs: tyro.conf.Positional[tuple[Path, ...]]
     out: Path = Path("report.html")  # an .html file or a folder
-    episodes: int = 10  # for each evaluation that the runs lack; 0 runs none
+    episodes: int = 10  # for each evaluation that the runs lack; 0 runs and estimates none
     env: str | None = None
     json: bool = False
 
@@ -21,7 +21,7 @@ class Report:
 def main(argv: Sequence[str]) -> None:
     args = parse(Report, "report", argv)
     keep_compiled_programs()
-    from dtjax.viz.report import report
+    from dtjax.estimation.reporting import report
 
     page = report(args.runs, args.out, args.episodes, args.env)
     print_json({"report": str(page)}) if args.json else print_facts([("Report", page)])

@@ -5,6 +5,8 @@ import tyro
 
 from dtjax.cli.inspect import print_run
 from dtjax.cli.options import Cluster, options, parse
+from dtjax.errors import DtjaxError
+from dtjax.folders import is_choosing
 
 
 @options
@@ -23,14 +25,15 @@ class Resume:
 def main(argv: Sequence[str]) -> None:
     args = parse(Resume, "resume", argv)
     prints = args.cluster.join()
+    from dtjax.estimation.auto import train_auto
     from dtjax.training.api import resume
 
-    resume(
-        args.run,
-        args.data or None,
-        steps=args.steps,
-        env=args.env,
-        validation=args.validation or None,
-    )
+    data, validation = args.data or None, args.validation or None
+    if not is_choosing(args.run):
+        resume(args.run, data, steps=args.steps, env=args.env, validation=validation)
+    elif args.steps or args.env or validation:
+        raise DtjaxError(f"{args.run} has not chosen a policy yet; resume it with only --data.")
+    else:
+        train_auto(data, args.run)
     if prints:
         print_run(args.run, args.json)

@@ -6,11 +6,14 @@ from typing import Any, Literal
 import tyro
 
 from dtjax import algorithm
+from dtjax.cli import auto
 from dtjax.cli.flags import flags_of, parse_with
 from dtjax.cli.inspect import print_run
 from dtjax.cli.options import Cluster, Reading, options
 from dtjax.errors import DtjaxError
 from dtjax.settings import Monitoring
+
+_AUTO = "auto"
 
 
 @options
@@ -47,9 +50,11 @@ def _defaults(kind: Any, argv: Sequence[str]) -> Any:
 def main(argv: Sequence[str]) -> None:
     name, *rest = argv or [""]
     kind = algorithm.find(name)
+    if kind is None and name.lower() == _AUTO:
+        return auto.main(rest)
     if kind is None or not algorithm.acts(kind):
         known = algorithm.known()
-        names = "|".join(dict.fromkeys(each.__name__.lower() for each in known))
+        names = "|".join(dict.fromkeys([*(each.__name__.lower() for each in known), _AUTO]))
         if name not in ("-h", "--help"):
             raise DtjaxError(f"Name the model first, as in: dtjax train {names} DATA --out RUN.")
         print(f"The agents are {names}, and each has its own settings.")

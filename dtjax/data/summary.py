@@ -6,6 +6,7 @@ import numpy as np
 
 from dtjax.data.spaces import Space
 from dtjax.data.trajectories import Trajectories
+from dtjax.data.variation import ENOUGH, variation
 from dtjax.data.wild import find_wild
 
 
@@ -29,6 +30,8 @@ def summarise(data: Trajectories) -> dict[str, Any]:
     spread = np.ptp(returns) > 1e-9 * np.abs(returns).max()
     if data.has_rewards and not spread:
         notes.append("Every episode has the same return, so a target return cannot steer DT.")
+    shares, names = variation(data), data.action_space.column_names("action")
+    unexplained = {} if shares is None else dict(zip(names, shares.tolist(), strict=True))
     counts, edges = np.histogram(returns, 10) if spread else ([len(returns)], [returns[0]] * 2)
     return {
         "name": data.name,
@@ -53,5 +56,7 @@ def summarise(data: Trajectories) -> dict[str, Any]:
         "return_histogram": {"counts": list(map(int, counts)), "edges": list(map(float, edges))},
         "target_return": float(returns.max()),
         "constant_columns": constant,
+        "variation": unexplained,
+        "varied": max(unexplained.values()) >= ENOUGH if unexplained else None,
         "notes": notes,
     }

@@ -1,6 +1,7 @@
 """Summaries of returns over training seeds and episodes."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,12 @@ class Estimate(NamedTuple):
     def __str__(self) -> str:
         digits = 1 if max(map(abs, self)) >= 10 else 2
         return f"{self.value:.{digits}f} [{self.low:.{digits}f}, {self.high:.{digits}f}]"
+
+
+def gain_text(row: Mapping[str, Any]) -> str:
+    """Of an estimate from the log. A gain per step can be far below 1."""
+    ends = row["gain"], row["gain_low"], row["gain_high"]
+    return "{} [{}, {}]".format(*(f"{x:+,.0f}" if abs(x) >= 100 else f"{x:+.3g}" for x in ends))
 
 
 def interquartile_mean(values: np.ndarray) -> np.ndarray:

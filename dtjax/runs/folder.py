@@ -14,13 +14,14 @@ import numpy as np
 
 from dtjax.algorithm import MAIN
 from dtjax.errors import DtjaxError, first_line
-from dtjax.folders import PathLike, as_path, is_run, new_folder, replace_text, writing
+from dtjax.folders import PathLike, as_path, is_choosing, is_run, new_folder, replace_text, writing
 from dtjax.runs import checkpoints
 from dtjax.runs.checkpoints import Checkpoint
 from dtjax.runs.description import FORMAT, Run, parse
 from dtjax.stages import AgentUnavailable
 
 Row = dict[str, Any]
+CHOICE = "choice.json"
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, EOFError, zipfile.BadZipFile)
 
 
@@ -94,7 +95,7 @@ class RunFolder:
             lock.release()
 
     def records(self, name: str) -> list[Row]:
-        """The rows of `metrics` or `evaluations`, without any that a crash cut short."""
+        """Of `metrics`, `evaluations` or `estimates`, without any row that a crash cut short."""
         path, rows = self.path / f"{name}.jsonl", []
         for line in path.read_bytes().splitlines() if path.exists() else []:
             with contextlib.suppress(ValueError):
@@ -114,10 +115,18 @@ class RunFolder:
     def rewrite(self, name: str, rows: Sequence[Row]) -> None:
         replace_text(self.path / f"{name}.jsonl", _lines(rows))
 
-    def store_evaluations(self, rows: Sequence[Row]) -> None:
+    def choice(self) -> Row | None:
+        """Why `train auto` kept this policy."""
+        path = self.path / CHOICE
+        try:
+            return dict(json.loads(path.read_bytes())) if path.exists() else None
+        except _DAMAGE as error:
+            raise DtjaxError(f"{path} is damaged ({first_line(error)}); delete it.") from error
+
+    def store(self, name: str, rows: Sequence[Row]) -> None:
         """Each row names the step that it scored. A run that may only be read is left as it is."""
         if os.access(self.path, os.W_OK):
-            self.append("evaluations", rows)
+            self.append(name, rows)
 
 
 def _lines(rows: Sequence[Row]) -> str:
@@ -126,6 +135,8 @@ def _lines(rows: Sequence[Row]) -> str:
 
 def open_run(path: PathLike) -> RunFolder:
     folder = as_path(path)
+    if is_choosing(folder):
+        raise DtjaxError(f"{folder} has not chosen a policy yet; run dtjax resume on it.")
     if not is_run(folder):
         raise DtjaxError(f"{folder} is not a run folder; pass the --out of an earlier training.")
     try:

@@ -58,6 +58,7 @@ def train_once(
         about = sound.returns, data.task, sources.describe(data)
         run = Run(learners, (seed,), *about, defaults=dict(defaults or {}))
         RunFolder.create(out, run, saved, metrics)
-    elif open_run(out).steps_done() == configs[MAIN].steps:
+    folder = open_run(out)
+    if all(folder.steps_done(stage) == each.steps for stage, each in configs.items()):
         return restore(out)
     return resume(out, dataclasses.replace(data, notes=()), progress=progress)

@@ -1,4 +1,4 @@
-"""`dtjax.report`: one self-contained HTML page about some runs."""
+"""One self-contained HTML page about some runs."""
 
 import base64
 import html
@@ -12,13 +12,16 @@ from matplotlib.figure import Figure
 from dtjax.algorithm import MAIN
 from dtjax.envs.catalog import EnvLike
 from dtjax.errors import DtjaxError
-from dtjax.evaluation.statistics import Estimate
+from dtjax.evaluation.statistics import Estimate, gain_text
 from dtjax.folders import PathLike, as_path, replace_text
 from dtjax.runs.agent import Agent
-from dtjax.viz import results, style
+from dtjax.viz import estimates, results, style
 from dtjax.viz.subjects import Subject, subject_of
 
 _SECTIONS: list[tuple[str, str, Any, str]] = [
+    ("estimates", "Estimates", estimates.gains, "From the log alone, by a world model."),
+    ("backtest", "Backtest", estimates.backtests, "The logger, from starts the model never saw."),
+    ("actions", "Actions", estimates.actions, "Each policy's imagined actions, and the log's."),
     ("data", "The data", results.data_returns, "The returns of the logged episodes."),
     ("learning", "Learning", results.learning_curves, "Means, with bands that span the seeds."),
     ("scores", "Scores", results.scores, "The last checkpoints, with default options."),
@@ -34,30 +37,19 @@ td,th{padding:.25rem .75rem;border-bottom:1px solid #ccc;text-align:left}</style
 """  # noqa: E501
 
 
-def report(
-    runs: PathLike | Agent | Sequence[PathLike | Agent],
-    out: PathLike = "report.html",
-    episodes: int = 10,
-    env: EnvLike | None = None,
-    progress: bool = True,
-) -> Path:
-    """Writes the page, and each figure beside it as a PNG.
-
-    Args:
-        runs: Run folders or agents.
-        out: An .html file or a folder.
-        episodes: For each evaluation that a figure needs and a run lacks; 0 runs none.
-        env: By default that of a run's last evaluation, or else its data's.
-    """
+def page_path(out: PathLike) -> Path:
     page = as_path(out) if Path(out).suffix.lower() == ".html" else as_path(out) / "report.html"
     if page.exists() and not page.read_bytes().startswith(_HEAD[:60].encode()):
         raise DtjaxError(f"{page} exists and is not a dtjax report; choose another --out.")
-    named = _named([runs] if isinstance(runs, (str, os.PathLike, Agent)) else runs)
-    subjects = {
-        name: subject_of(source, env, episodes=episodes, progress=progress)
-        for name, source in named.items()
-    }
-    parts = [_HEAD, "<h1>dtjax report</h1>", _table(subjects)]
+    return page
+
+
+def write_page(
+    page: Path, sources: dict[str, Path | Agent], env: EnvLike | None, **options: Any
+) -> None:
+    """`options` are `evaluate`'s."""
+    subjects = {name: subject_of(source, env, **options) for name, source in sources.items()}
+    parts = [_HEAD, "<h1>dtjax report</h1>", _runs(subjects), *_verdicts(subjects)]
     for slug, title, caption, figure in _figures(subjects):
         file = style.save_beside(figure, page.with_name(f"{page.stem}-{slug}.png"))
         source = "data:image/png;base64," + base64.b64encode(file.read_bytes()).decode()
@@ -66,10 +58,9 @@ def report(
             f'<h2>{title}</h2><p>{caption}</p><img alt="{title}" width="{width}" src="{source}">'
         )
     replace_text(page, "\n".join(parts) + "</html>\n")
-    return page
 
 
-def _named(given: Sequence[PathLike | Agent]) -> dict[str, Path | Agent]:
+def named(given: Sequence[PathLike | Agent]) -> dict[str, Path | Agent]:
     if not given or not all(isinstance(each, (str, os.PathLike, Agent)) for each in given):
         raise DtjaxError("A report needs one or more run folders or agents.")
     sources = list(dict.fromkeys(s if isinstance(s, Agent) else as_path(s) for s in given))
@@ -107,19 +98,46 @@ def _figures(subjects: dict[str, Subject]) -> Iterator[tuple[str, str, str, Figu
     defaults = {name: s.default for name, s in each if s.default}
     targets = {name: (found, s.run.data_returns) for name, s in each if (found := _targets(s.rows))}
     searches = {name: found for name, s in each if (found := _searches(s.rows))}
-    contents = sets, curves, defaults, targets, searches
+    contents = *[_estimated(subjects)] * 3, sets, curves, defaults, targets, searches
     for (slug, title, draw, caption), content in zip(_SECTIONS, contents, strict=True):
         if content:
             yield slug, title, caption, draw(content)
 
 
-def _table(subjects: dict[str, Subject]) -> str:
-    def line(cells: Sequence[Any], tag: str) -> str:
-        return (
-            "<tr>" + "".join(f"<{tag}>{html.escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
-        )
+def _estimated(subjects: dict[str, Subject]) -> dict[str, Any]:
+    return {name + end: row for name, s in subjects.items() for end, row in s.estimates.items()}
 
-    lines = [line(["Run", "Agent", "Data", "Seeds", "Updates", "Episodes", "Return [95%]"], "th")]
+
+def _table(head: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    def line(cells: Sequence[Any], tag: str) -> str:
+        return "".join(f"<{tag}>{html.escape(str(cell))}</{tag}>" for cell in cells)
+
+    lines = [line(head, "th"), *(line(row, "td") for row in rows)]
+    return f"<table>{''.join(f'<tr>{each}</tr>' for each in lines)}</table>"
+
+
+def _verdicts(subjects: dict[str, Subject]) -> Iterator[str]:
+    rows = [
+        [
+            name,
+            gain_text(row),
+            f"{row['tail']:.4g} (log {row['logged_tail']:.4g})",
+            f"{row['unsupported']:.0%}",
+            row["verdict"],
+            row["reason"],
+        ]
+        for name, row in _estimated(subjects).items()
+    ]
+    head = ["Policy", "Gain [95%]", "Worst tenth", "Steps unlike the log", "Verdict", "Why"]
+    if rows:
+        yield "<h2>Which to ship</h2>" + _table(head, rows)
+    for name, subject in subjects.items():
+        if subject.choice:
+            yield f"<p>{html.escape(f'{name} is {subject.choice}')}</p>"
+
+
+def _runs(subjects: dict[str, Subject]) -> str:
+    lines = []
     for name, subject in subjects.items():
         run, row = subject.run, subject.default
         found = (
@@ -133,5 +151,5 @@ def _table(subjects: dict[str, Subject]) -> str:
             f"{subject.step:,}",
         ]
         given = (f"{k} {v}" for k, v in run.learner.example_options().items())
-        lines.append(line([name, ", ".join([run.name, *given]), *trained, *found], "td"))
-    return f"<table>{''.join(lines)}</table>"
+        lines.append([name, ", ".join([run.name, *given]), *trained, *found])
+    return _table(["Run", "Agent", "Data", "Seeds", "Updates", "Episodes", "Return [95%]"], lines)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dtjax.data.trajectories import Task
@@ -10,7 +10,7 @@ from dtjax.envs.catalog import EnvLike, as_task
 from dtjax.folders import PathLike
 from dtjax.runs.agent import Agent, restore
 from dtjax.runs.description import Run
-from dtjax.runs.folder import Row, open_run
+from dtjax.runs.folder import Row, RunFolder, open_run
 from dtjax.runs.sweep import sweep
 
 
@@ -20,6 +20,8 @@ class Subject:
     step: int
     metrics: Sequence[Row]
     evaluations: Sequence[Row]  # of that step, in one environment
+    estimates: Mapping[str, Row] = dataclasses.field(default_factory=dict)  # by a name's ending
+    choice: str | None = None  # what `train auto` kept, and why
 
     @property
     def rows(self) -> list[Row]:
@@ -71,15 +73,31 @@ def subject_of(source: PathLike | Agent, env: EnvLike | None, **options: Any) ->
             row for row in stored if kept and task and (row["step"], row["env"]) == (step, task.id)
         ]
 
-    subject = Subject(run, step, folder.records("metrics"), rows(step))
+    judged = _estimates(folder, step)
+    subject = Subject(run, step, folder.records("metrics"), rows(step), **judged)
     if not (task and options["episodes"] and subject.missing()):
         return subject
     agent = restore(source)  # training may have moved on since
     known = rows(agent.step)
     subject = _evaluated(agent, task, known, options)
     if kept:
-        folder.store_evaluations(subject.evaluations[len(known) :])
-    return subject
+        folder.store("evaluations", subject.evaluations[len(known) :])
+    return dataclasses.replace(subject, **judged)
+
+
+def _estimates(folder: RunFolder, step: int) -> dict[str, Any]:
+    """The latest of that step for each set of options, and any candidates that it beat."""
+    found = {
+        "".join(f", {name} {value}" for name, value in row["options"].items()): row
+        for row in folder.records("estimates")
+        if row["step"] == step
+    }
+    if not (choice := folder.choice()):
+        return {"estimates": found}
+    found |= {
+        f"/{name}": row for name, row in choice["candidates"].items() if name != choice["chosen"]
+    }
+    return {"estimates": found, "choice": f"the candidate {choice['chosen']}. {choice['reason']}"}
 
 
 def _evaluated(

@@ -2,9 +2,10 @@
 
 import re
 
-from experiments.tables import checks, deployment, scores, speed, suite
+from experiments.tables import checks, deployment, estimates, scores, speed, suite
 
-_TABLES = vars(checks) | vars(deployment) | vars(scores) | vars(speed) | vars(suite)
+_MODULES = checks, deployment, estimates, scores, speed, suite
+_TABLES = {name: each for module in _MODULES for name, each in vars(module).items()}
 
 
 def with_tables(text: str) -> str:

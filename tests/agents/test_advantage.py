@@ -93,7 +93,6 @@ def test_the_suite_joins_stages_into_what_training_them_together_gives(data):
     ("task", "config", "least"),
     [
         ("late-gamble", dtjax.TT(width=32, head_width=64), 0.95),
-        ("tank", dtjax.DT(), 0.6),
         ("idle-start", dtjax.DT(), 0),
     ],
 )

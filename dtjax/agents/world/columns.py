@@ -18,7 +18,7 @@ from dtjax.trees import Tree
 
 _PEAKS = 3
 _FEW, _REPEATS = 32, 10  # values of a listed column, and rows for each
-_PILED = 0.002  # the share of rows at an extreme that makes it a limit
+_EDGE, _PILED = 0.01, 0.005  # so near an extreme, this share of the rows makes it a limit
 _LEARNABLE = 10  # changes
 _FINEST = 0.01  # cell, in units
 _SQUARES_WEIGHT = 1.5
@@ -165,7 +165,9 @@ def _fit_column(
 ) -> tuple[Tree, ...]:
     distinct, repeats = np.unique(values, return_counts=True)
     is_few = choices is None and len(distinct) <= max(min(_FEW, len(values) // _REPEATS), 2)
-    ends, piled = distinct[[0, -1]], repeats[[0, -1]] > max(_PILED * len(values), 2)
+    ends = distinct[[0, -1]]
+    near = np.abs(distinct - ends[:, None]) <= _EDGE * np.ptp(ends)
+    piled = near @ repeats > max(_PILED * len(values), 2)
     low, high = np.where(piled, ends, with_margin(*ends))
     whole = not np.any(distinct % 1)
     low, high = (np.floor(low), np.ceil(high)) if whole else (low, high)

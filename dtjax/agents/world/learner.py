@@ -21,10 +21,10 @@ from dtjax.base import Metrics, Params
 from dtjax.data.scaling import moments
 from dtjax.data.trajectories import Profile, Trajectories
 from dtjax.data.windows import Split, Steps, as_steps
-from dtjax.trees import Key, Tree
+from dtjax.trees import Key, Tree, take
 
 REWARD, STATE = 0, slice(1, None)  # among the columns of an outcome
-_ROLES = ("action", "ending", "outcome")  # what a member's networks predict, in this order
+_ROLES = ("action", "ending", "outcome")  # what a member's networks predict
 _LAGS = (0, 1, 2, 4, 8, 16)  # earlier steps are averaged between these
 _PAST = _LAGS[-1]
 _STRETCH, _LEAST_STRETCHES = 200, 16  # of an unbroken log
@@ -187,9 +187,13 @@ class WorldLearner(BaseLearner):
         metrics = jax.tree.map(jnp.mean, metrics)
         return jnp.stack(list(metrics.values())).sum(), metrics
 
-    def logger_action(self, weights: Tree, recent: Recent, uniform: Array) -> Array:
-        """Here and below, `weights` are one member's, and `uniform` is [B, columns, 2]."""
-        seen = self._for_logger(recent)
+    def logger_action(self, weights: Tree, recent: Recent, varies: Array, uniform: Array) -> Array:
+        """Here and below, `weights` are one member's, and `uniform` is [B, columns, 2].
+
+        A logger that never `varies` is imitated from the present alone. From the past, the
+        imitation would only learn to repeat its own errors.
+        """
+        seen = self._for_logger(recent, varies)
         return self._drawn(weights, "action", seen, 0 * uniform[..., 0], uniform)
 
     def habit(self, weights: Tree, recent: Recent, action: Array) -> Habit:
@@ -208,10 +212,15 @@ class WorldLearner(BaseLearner):
         return self._drawn(weights, "outcome", seen, self._anchor(recent), uniform)
 
     def ends(
-        self, weights: Tree, recent: Recent, action: Array, uniform: Array
+        self, weights: Tree, recent: Recent, action: Array, outcome: Array, uniform: Array
     ) -> Bool[Array, " B"]:
-        seen = self._for_process(recent, action)
+        seen = self._with_reward(self._for_process(recent, action), outcome)
         return self._drawn(weights, "ending", seen, 0 * uniform[..., 0], uniform)[:, 0] > 0
+
+    def _with_reward(self, seen: Array, outcome: Array) -> Array:
+        """An ending goes with its prize, or a goal could pay twice."""
+        paid = take(self.columns("outcome"), REWARD).features(outcome[:, REWARD], 0 * seen[:, 0])
+        return jnp.concatenate([seen, paid.T], axis=-1)
 
     def _anchor(self, recent: Recent) -> Array:
         """The next state is predicted as a change from this one."""
@@ -228,7 +237,7 @@ class WorldLearner(BaseLearner):
         seen = self._for_process(recent, action, recalls)
         return {
             "action": (self._for_logger(recent, recalls), action, 0 * action),
-            "ending": (seen, batch.ended, 0 * batch.ended),
+            "ending": (self._with_reward(seen, batch.outcome), batch.ended, 0 * batch.ended),
             "outcome": (seen, batch.outcome, self._anchor(recent)),
         }
 
@@ -268,7 +277,7 @@ class WorldLearner(BaseLearner):
         flagged = jnp.concatenate([jnp.ones((len(happened), 1)), *(part / 2 for part in parts)], -1)
         return jnp.asarray(recalls)[..., None] * flagged
 
-    def _for_logger(self, recent: Recent, recalls: Tree = 1) -> Array:
+    def _for_logger(self, recent: Recent, recalls: Tree) -> Array:
         present = self._present(recent, not self.profile.continuing)
         return jnp.concatenate([present, self._past(recent, recalls)], axis=-1)
 

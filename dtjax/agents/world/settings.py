@@ -31,7 +31,9 @@ class WorldEnsemble(Algorithm):
     learner = deferred("dtjax.agents.world.learner:WorldLearner")
 
     def sized(self, rows: int, most: float = math.inf) -> Self:
-        width = 16 * round(_WIDEST * min(rows / _LARGE_LOG, 1) ** (1 / 3) / 16)
-        sized = super().sized(rows, most)
-        decay = min(self.weight_decay, _MOST_DECAY / (sized.steps or 1))
-        return sized.replace(width=self.width or max(width, _NARROWEST), weight_decay=decay)
+        """The updates and the width grow slowly with the log. Too few updates leave a model that drifts."""
+        size = min(rows / _LARGE_LOG, 1)
+        steps = self.steps or int(min(round(self.full_steps * size**0.3, -2), most))
+        width = self.width or max(16 * round(_WIDEST * size ** (1 / 3) / 16), _NARROWEST)
+        decay = min(self.weight_decay, _MOST_DECAY / steps)
+        return self.replace(steps=steps, width=width, weight_decay=decay)

@@ -1,0 +1,1 @@
+"""What policies are worth, from the log alone, and which of them to ship."""
