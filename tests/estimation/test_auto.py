@@ -3,17 +3,28 @@ import os
 import signal
 
 import chex
+import jax
 import numpy as np
 import pytest
 
 import dtjax
+from dtjax.agents.critic.settings import CriticStage
 from dtjax.cli import main
-from dtjax.estimation import auto, budget
+from dtjax.estimation import auto, budget, candidates
+from dtjax.estimation.judge import Judge
+from dtjax.runtime import hardware
 from dtjax.training import api
 from experiments.plants import PLANTS
 from tests.support import arrays, play
 
 TANK = PLANTS["tank"]
+SMALL_CRITIC = dtjax.Critic(width=64, batch_size=64, steps=5000)
+SMALL_WORLD = dtjax.WorldEnsemble(splits=2, width=32, batch_size=64, steps=3000, learning_rate=1e-2)
+
+
+def quickly_compiled_judge(world, data):
+    jax.config.update("jax_disable_most_optimizations", hardware.on_cpu())
+    return Judge(world, data, episodes=24)
 
 
 @pytest.mark.slow
@@ -36,7 +47,9 @@ def test_from_a_file_to_the_best_policy_through_an_interruption(tmp_path, monkey
 
     monkeypatch.setattr(api, "Engine", engine)
     monkeypatch.setattr(budget, "share", lambda *_: 0.4)
-    monkeypatch.setattr("dtjax.estimation.judge._MOST", 24)
+    monkeypatch.setattr(auto, "Judge", quickly_compiled_judge)
+    monkeypatch.setattr(auto, "WorldEnsemble", lambda: SMALL_WORLD)
+    monkeypatch.setattr(candidates, "CriticStage", lambda critic: CriticStage(critic=SMALL_CRITIC))
     assert main(["train", "auto", str(source), "--out", str(out), "--minutes", "1"]) == 130
     assert f"dtjax resume {out}." in capsys.readouterr().err
     with pytest.raises(dtjax.DtjaxError, match="has not chosen a policy yet"):
@@ -50,9 +63,9 @@ def test_from_a_file_to_the_best_policy_through_an_interruption(tmp_path, monkey
     logged, best = (TANK.returns(rule, range(20)).mean() for rule in ("logger", "best"))
     for name in ("dt", "critic", "dt-critic"):
         policy = dtjax.restore(out / "candidates" / name).policy()
-        gain = dtjax.evaluate(policy, TANK, 20).mean.value - logged
-        assert gain >= 0.6 * (best - logged), name
-        assert choice["candidates"][name]["gain"] == pytest.approx(gain / TANK.length, rel=0.4)
+        true, row = dtjax.evaluate(policy, TANK, 20).mean.value, choice["candidates"][name]
+        assert true >= logged + 0.6 * (best - logged), name
+        assert row["logged"] + row["gain"] == pytest.approx(true / TANK.length, abs=0.35), name
     verdicts = [
         choice["candidates"][name]["verdict"] for name in (choice["chosen"], "sampled-clone")
     ]

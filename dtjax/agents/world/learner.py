@@ -159,12 +159,12 @@ class WorldLearner(BaseLearner):
         def own_rows(key: Key, ends: Array) -> Array:
             place = jax.random.randint(key, (size,), 0, ends[-1])
             stretch = jnp.searchsorted(ends, place, side="right")
-            firsts = jnp.append(self.statistics["firsts"], len(data.allowed))
+            firsts = jnp.append(self.statistics["firsts"], len(data.steps.reward))
             return firsts[stretch + 1] - (ends[stretch] - place)
 
         keys, steps = jax.random.split(key, self.members), data.steps
         rows = jax.vmap(own_rows, out_axes=1)(keys, self.statistics["own_rows"])
-        after = steps.observation.vector[jnp.minimum(rows + 1, len(data.allowed) - 1)]
+        after = steps.observation.vector[jnp.minimum(rows + 1, len(steps.reward) - 1)]
         outcome = jnp.concatenate([steps.reward[rows, None], after], axis=-1)
         taken = steps.action[rows], 1.0 * steps.terminal[rows, None], outcome
         return Batch(Recent.at(steps, rows), *taken, steps.remaining[rows] > 0)

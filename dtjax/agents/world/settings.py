@@ -31,7 +31,7 @@ class WorldEnsemble(Algorithm):
     learner = deferred("dtjax.agents.world.learner:WorldLearner")
 
     def sized(self, rows: int, most: float = math.inf) -> Self:
-        """The updates and the width grow slowly with the log. Too few updates leave a model that drifts."""
+        """Updates and width grow only slowly with the log, as an undertrained model drifts."""
         size = min(rows / _LARGE_LOG, 1)
         steps = self.steps or int(min(round(self.full_steps * size**0.3, -2), most))
         width = self.width or max(16 * round(_WIDEST * size ** (1 / 3) / 16), _NARROWEST)
