@@ -37,7 +37,7 @@ def only_a_clone(data: Trajectories, share: float) -> dict[str, Candidate]:
 def candidates(data: Trajectories, share: float) -> dict[str, Candidate]:
     """In the order of training, with that share of the usual updates. They have four networks.
 
-    TT is not among them: it gains about what DT does, and takes ten times as long to estimate.
+    TT is not among them: it gains about what DT does, and is much slower to estimate.
     """
     sized = DT().stages(CriticStage(critic=True), Profile.of(data), data.steps)
     stages = {name: shortened(each, share) for name, each in sized.items()}

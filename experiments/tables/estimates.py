@@ -49,7 +49,9 @@ def estimates() -> Rows:
             [row[key] for row in task["policies"].values()]
             for key in ("true_gain", "gain", "fitted_q")
         )
-        ranks = [f"{spearmanr(true, each).statistic:.2f}" for each in guesses]
+        ranks = [
+            f"{spearmanr(true, each).statistic:.2f}" if np.ptp(true) else "" for each in guesses
+        ]
         logged, imagined = task["backtest"].values()
         error = f"{(imagined - logged) / abs(logged):+.1%}"
         yield [_title(name), *ranks, error, *map(_count, _tallies(task))]
