@@ -58,7 +58,8 @@ def main(argv: Sequence[str]) -> None:
     for row in rows:
         if row["options"] in ({}, _ESTIMATED_SEARCH):
             sizes = {"world": _WORLD, "models": out / "world", "episodes": 3 * args.episodes}
-            worth = dtjax.estimate(out / row["agent"].lower(), data, **sizes | row["options"])
+            run = out / row["agent"].lower()
+            worth = dtjax.estimate(run, data, progress=False, **sizes | row["options"])
             gain = worth.gain, worth.gain_low, worth.gain_high
             row["estimate"] = Estimate(*(worth.logged + each for each in gain))
             row["verdict"] = worth.verdict

@@ -30,7 +30,7 @@ def gains(rows: Mapping[str, Row]) -> Figure:
                 plot.plot(row["gain"], place, "o", color=shade)
             plot.axvline(0, color="black", lw=1)
             plot.set_yticks(range(len(own)), [f"{n}: {row['verdict']}" for n, row in own.items()])
-            label = f"gain over the logger per {row['per']}, with its interval"
+            label = f"gain per {row['per']}"
             plot.set(title=log, xlabel=label, ylim=(len(own) - 0.5, -0.5))
             typical = np.median([row["gain_high"] - row["gain_low"] for row in own.values()])
             points, (low, high) = [0, *(row["gain"] for row in own.values())], plot.get_xlim()
